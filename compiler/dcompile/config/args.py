@@ -1,0 +1,100 @@
+"""Turn `args` into the words of a command line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from dcompile.config.nodes import TRUE, Node, kind_of
+from dcompile.job import Arg
+from dcompile.problems import Key, Problem, dotted, shown
+
+_HYDRA_BARE = re.compile(r"[\w/\-+.$%*@?|:]+")
+
+
+class _Option(NamedTuple):
+    key: Key
+    node: Node
+    layer: int
+
+
+def read_args(
+    args: Node, style: str, layer_of: Callable[[Node], int], problems: list[Problem]
+) -> tuple[Arg, ...]:
+    if isinstance(args.value, list):
+        return tuple(_items(args, ("args",), problems))
+    words: list[Arg] = []
+    for name, (key, node, _) in _flatten(args, layer_of, problems).items():
+        if not name.strip("-") or re.search(r"\s", name):
+            message = f"{shown(name)} cannot be an argument's name"
+            problems.append(
+                Problem("invalid-value", key, message, "write `name: value`", at_key=True)
+            )
+        elif isinstance(node.value, list):
+            words += _list_words(name, list(_items(node, key, problems)), style, key)
+        elif isinstance(node.value, str):
+            switch = node.plain and node.value in TRUE
+            words += (Arg(word, key) for word in _words(name, node.value, style, switch))
+        elif node.value is not None and style == "hydra":
+            words.append(Arg(f"{name}={{}}", key))
+    return tuple(words)
+
+
+def _flatten(
+    args: Node, layer_of: Callable[[Node], int], problems: list[Problem]
+) -> dict[str, _Option]:
+    """Nested and dotted keys are the same key, so the one that was merged later wins."""
+    options: dict[str, _Option] = {}
+    for key, node in args.leaves(("args",)) if args.value else ():
+        name = ".".join(map(str, key[1:]))
+        new, old = _Option(key, node, layer_of(node)), options.get(name)
+        if old and old.layer == new.layer:
+            message = f"the argument {name} is set twice, nested and dotted"
+            problems.append(Problem("duplicate-key", key, message, related=(old.key,), at_key=True))
+        if not old or old.layer < new.layer:
+            options[name] = new
+    nulls = {name: option.layer for name, option in options.items() if option.node.value is None}
+
+    def removed(name: str, layer: int) -> bool:
+        return any(
+            nulls.get(name[: dot.start()], -1) > layer for dot in re.finditer(r"\.", name[:1000])
+        )
+
+    return {name: option for name, option in options.items() if not removed(name, option.layer)}
+
+
+def _items(node: Node, key: Key, problems: list[Problem]) -> Iterator[Arg]:
+    for index, item in node.items():
+        if isinstance(item.value, str):
+            yield Arg(item.value, (*key, index))
+        elif item.value is not None:
+            message = f"an item of {dotted(key)} is one word, but this is {kind_of(item)}"
+            hint = "put it in quotes, or write args as a mapping, without dashes"
+            problems.append(Problem("invalid-value", (*key, index), message, hint))
+
+
+def _flag(name: str, style: str) -> str:
+    return name if name.startswith("-") or style == "hydra" else f"--{name}"
+
+
+def _words(name: str, value: str, style: str, switch: bool = False) -> list[str]:
+    if style != "flags":
+        return [f"{_flag(name, style)}={value}"]
+    return [_flag(name, style)] if switch else [_flag(name, style), value]
+
+
+def _list_words(name: str, items: list[Arg], style: str, key: Key) -> list[Arg]:
+    if style == "flags":
+        return [Arg(_flag(name, style), key), *items]
+    if style == "equals":
+        return [Arg(f"{_flag(name, style)}={item.text}", item.key) for item in items]
+    return [Arg(f"{name}=[{','.join(_hydra_item(item.text) for item in items)}]", key)]
+
+
+def _hydra_item(text: str) -> str:
+    """Quoted where Hydra would otherwise split it or refuse it."""
+    if _HYDRA_BARE.fullmatch(text) and text.isascii():
+        return text
+    escaped = re.sub(r"(?<!\\)(\\*)('|\Z)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), text)
+    return f"'{escaped}'"

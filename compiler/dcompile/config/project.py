@@ -1,0 +1,83 @@
+"""The project file, `dcompile.yaml`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dcompile.config.composed import Composed
+from dcompile.config.decode import read_source
+from dcompile.config.files import absolute
+from dcompile.config.nodes import Node
+from dcompile.config.reader import only_document, parse
+from dcompile.config.validate import validate
+from dcompile.diagnostics import CompileError
+from dcompile.problems import Problem, Refusal, Source, shown
+
+FILE_NAME = "dcompile.yaml"
+
+
+@dataclass(frozen=True, eq=False)
+class Project:
+    root: Path
+    file: Composed
+    jobs: tuple[str, ...]
+    config_dirs: tuple[Path, ...]
+    targets: tuple[str, ...]
+    output: Path
+    ignore: tuple[str, ...]
+    machines: dict[str, list[dict[str, Any]]]
+
+
+def find_project_file(folder: Path) -> Path | None:
+    files = (parent / FILE_NAME for parent in (folder, *folder.parents))
+    return next((file for file in files if os.path.isfile(file)), None)
+
+
+def load_project(path: Path) -> Project:
+    """Raises CompileError if the file, or the machine rows that it names, is invalid."""
+    file, data = _read_settings(path, "project.json")
+    root = path.parent
+    missing = [
+        Problem("missing-folder", ("config_dirs", index), f"there is no folder {shown(name)}")
+        for index, name in enumerate(data.get("config_dirs", ()))
+        if not os.path.isdir(root / name)
+    ]
+    if missing:
+        raise CompileError(file.diagnose(missing))
+    rows = (
+        _read_settings(absolute(root / data["machines"]), "machines.json")[1]
+        if "machines" in data
+        else {}
+    )
+    return Project(
+        root=root,
+        file=file,
+        jobs=tuple(data.get("jobs", ("jobs/**/*.yaml", "jobs/**/*.yml"))),
+        config_dirs=tuple(absolute(root / name) for name in data.get("config_dirs", ("conf",))),
+        targets=tuple(data.get("targets", ())),
+        output=absolute(root / data.get("output", "rendered")),
+        ignore=tuple(data.get("ignore", ())),
+        machines=rows,
+    )
+
+
+def _read_settings(path: Path, schema_name: str) -> tuple[Composed, dict[str, Any]]:
+    file = Composed(Node({}, Source(path, "").start()))
+    try:
+        source = read_source(path)
+        parsed = parse(source)
+        root = only_document(parsed) or Node({}, source.start())
+    except Refusal as refused:
+        raise CompileError(file.diagnose([refused.problem])) from None
+    if not isinstance(root.value, dict):
+        problem = Problem(
+            "invalid-value", (), "the file must hold `key: value` pairs", place=root.place
+        )
+        raise CompileError(file.diagnose([problem]))
+    file, checked = Composed(root), validate(root, schema_name)
+    if problems := parsed.problems + checked.problems:
+        raise CompileError(file.diagnose(problems))
+    return file, checked.data

@@ -1,0 +1,118 @@
+"""Give each value the type of the place where it lands, and check the result against a schema."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import jsonschema_rs
+
+from dcompile import limits
+from dcompile.config import schema as schemas
+from dcompile.config.formats import FORMATS
+from dcompile.config.nodes import Node
+from dcompile.config.schema import Schema
+from dcompile.problems import BadValue, Key, Problem, dotted
+
+_SWITCH = dict.fromkeys(("true", "yes", "on", "y", "1"), True) | dict.fromkeys(
+    ("false", "no", "off", "n", "0"), False
+)
+_INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
+# No process can be given a NUL, and no file can hold half a surrogate pair.
+_UNSENDABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+@dataclass
+class Validated:
+    data: dict[str, Any] = field(default_factory=dict)  # without its invalid parts
+    problems: list[Problem] = field(default_factory=list)
+    set_aside: set[Key] = field(default_factory=set)
+
+    def reject(self, problem: Problem) -> None:
+        self.set_aside.add(problem.key)
+        if len(self.problems) <= limits.DIAGNOSTICS:
+            self.problems.append(problem)
+
+
+def validate(root: Node, schema_name: str) -> Validated:
+    result = Validated()
+    schema = schemas.load(schema_name)
+    result.data = _typed(root, schema, (), result)
+    if not _quick_validator(schema_name).is_valid(result.data):
+        from dcompile.config.schema_errors import explain_errors  # jsonschema is slow to import
+
+        explain_errors(root, schema, result)
+    for key in result.set_aside:
+        _remove(result.data, key, schema)
+    return result
+
+
+@cache
+def _quick_validator(schema_name: str) -> Any:
+    return jsonschema_rs.Draft7Validator(schemas.load(schema_name), validate_formats=False)
+
+
+def _typed(node: Node, schema: Schema, key: Key, result: Validated) -> Any:
+    value = node.value
+    if isinstance(value, dict):
+        return _typed_mapping(value, schema, key, result)
+    if isinstance(value, list):
+        items = schema.get("items", {})
+        return [_typed(item, items, (*key, i), result) for i, item in enumerate(value)]
+    if value is None:
+        return None
+    try:
+        _check_sendable(value, key)
+        if "format" in schema:
+            FORMATS[schema["format"]](value)
+    except BadValue as error:
+        result.reject(error.at(key))
+        return ""
+    return _typed_scalar(node, value, schema)
+
+
+def _typed_mapping(mapping: dict[str, Node], schema: Schema, key: Key, result: Validated) -> Any:
+    data = {}
+    known = schema.get("properties", {})
+    for name, node in mapping.items():
+        try:
+            _check_sendable(name, key)
+        except BadValue as error:
+            result.reject(error.at((*key, name)))
+            continue
+        # An empty key of the format is an unset one.
+        if node.value is not None or name not in known:
+            data[name] = _typed(node, schemas.child(schema, name) or {}, (*key, name), result)
+    return data
+
+
+def _check_sendable(text: str, key: Key) -> None:
+    if found := _UNSENDABLE.search(text):
+        what = "a NUL character" if found[0] == "\0" else "bytes that are not UTF-8"
+        raise BadValue(f"{dotted(key) or 'a key'} holds {what}", "remove it", "encoding")
+
+
+def _typed_scalar(node: Node, text: str, schema: Schema) -> object:
+    kinds = schemas.types_of(schema)
+    word = text.strip().lower()
+    if "enum" in schema:
+        return next((choice for choice in schema["enum"] if choice.lower() == word), text)
+    if not kinds:
+        return node.as_yaml()
+    if "string" in kinds:
+        return text
+    if "integer" in kinds and _INTEGER.fullmatch(word):
+        return int(word)
+    return _SWITCH.get(word, text) if "boolean" in kinds else text
+
+
+def _remove(data: Any, key: Key, schema: Schema) -> bool:
+    """Drop an invalid value. True if what held it is now broken too."""
+    if not key or not isinstance(data, dict):
+        return True  # a list goes whole, since dropping one item would renumber the rest
+    name = key[0]
+    if name in data and _remove(data[name], key[1:], schemas.child(schema, name) or {}):
+        del data[name]
+    return name in schema.get("required", ()) and name not in data

@@ -1,0 +1,13 @@
+"""The sizes past which input is refused, so that no file can exhaust time or memory."""
+
+FILE_BYTES = 2 * 2**20
+DEPTH = 64
+VALUES = 200_000
+STRING = 2**20
+# Aliases can repeat one long string many times while staying under the limits above.
+TEXT = 32 * 2**20
+CONFIGS = 2_000
+NODES = 100_000
+SWEEP = 10_000
+# A job with more faults than this is some other kind of file.
+DIAGNOSTICS = 200

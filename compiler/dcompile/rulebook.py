@@ -1,0 +1,89 @@
+"""Every rule's name, severity and purpose. The names are public: never rename or reuse one."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from dcompile.diagnostics import Severity
+
+
+class Rule(NamedTuple):
+    severity: Severity
+    summary: str
+
+
+_ERRORS = {
+    "args-unreachable": 'A compound string command has `args` but no `"$@"`.',
+    "command-starts-with-flag": "A line of the command starts with a flag.",
+    "defaults-cycle": "Defaults lists include each other.",
+    "defaults-list": "A defaults list is malformed, or a choice does not match it.",
+    "disk-size": "The disk is outside the target's range.",
+    "duplicate-host": "A host is listed twice.",
+    "duplicate-key": "A mapping sets one key twice.",
+    "duplicate-name": "Two jobs have one name for one target.",
+    "encoding": "The file is not UTF-8 or UTF-16, or holds a character that cannot be passed on.",
+    "env-not-allowed": "`${oc.env:...}` is used without `--allow-env`.",
+    "flex-start": "Vertex's flex start does not fit the GPUs, the timeout or the other settings.",
+    "foreign-expression": "A `${...}` is meant for a shell, Azure ML or GitHub.",
+    "format-version": "The job is in a newer format than this dcompile knows.",
+    "gpu-count": "The target has the GPU model, but no machine with that many.",
+    "gpu-model": "The target lacks the GPU model, or needs one to be named.",
+    "image-reference": "The image is not a valid reference.",
+    "interpolation": "A `${...}` is malformed or circular, or uses a resolver that is refused.",
+    "invalid-name": "The job's name is not a lower-case DNS label.",
+    "invalid-value": "A value has the wrong type or form, or is out of range.",
+    "label": "A label, annotation or selector breaks the target's syntax.",
+    "launcher-in-command": "The command holds a launcher, and dcompile would add another.",
+    "limit": "The input passes one of the limits on size.",
+    "machine-retired": "The pinned machine was retired by the catalogue's date.",
+    "machine-unfit": "The pinned machine cannot train, or lacks the resources.",
+    "manifest-as-job": "The file is a platform's manifest, not a job.",
+    "merge-conflict": "A list is merged with a mapping.",
+    "missing-config": "A defaults list or an override names a config that does not exist.",
+    "missing-folder": "A folder that the job or the project names does not exist.",
+    "missing-key": "A required key is not set.",
+    "missing-unit": "A size or a duration is a bare number.",
+    "missing-value": "A value or a group is still `???`.",
+    "name-length": "The name, with what the target adds to it, is too long.",
+    "no-machine": "No machine of the target has that much CPU or memory.",
+    "not-a-job": "The file is empty, or does not hold `key: value` pairs.",
+    "outside-project": "A job reads a file outside the project and its config folders.",
+    "override": "An override is malformed, or does not fit the job.",
+    "patch": "A patch cannot be applied.",
+    "reserved-variable": "`env` sets a variable that dcompile or the launcher sets.",
+    "shell-syntax": "`setup` or a string command has an open quote or a broken line continuation.",
+    "shm-above-memory": "Shared memory is larger than the node's memory.",
+    "toleration": "A Kubernetes toleration contradicts itself.",
+    "too-few-hosts": "There are more nodes than hosts.",
+    "too-large": "The command or the variables pass what the target or Linux takes.",
+    "too-many-processes": "A node has more processes than GPUs.",
+    "unknown-key": "A key is not in the format, or is in the wrong place.",
+    "unknown-reference": "A `${...}` refers to a key that is not set.",
+    "unreadable-file": "A file cannot be read.",
+    "vertex-setting": "A Vertex setting needs another one, or conflicts with one.",
+    "yaml-syntax": "The file is not valid YAML.",
+}
+_WARNINGS = {
+    "code-not-shipped": "The target does not upload `code`.",
+    "credential-in-env": "A variable's value looks like a credential.",
+    "gpu-model-ignored": "Nothing selects the GPU model on Kubernetes.",
+    "idle-gpus": "A node has fewer processes than GPUs.",
+    "job-key-in-env": "A key of the job has landed in `env`.",
+    "machine-retiring": "The machine has a retirement date after the catalogue's.",
+    "many-problems": "A job has more problems than are shown.",
+    "not-elastic": "The target runs an elastic range at its maximum.",
+    "pasted-character": "A flag of the command starts with a typographic dash or space.",
+    "resource-ignored": "The target cannot provide one of the resources.",
+    "restarts-ignored": "Neither the target nor the framework can restart the job.",
+    "shadowed-choice": "The job overrides a value of a group that was chosen on the command line.",
+    "spot-ignored": "The target cannot be told to use spot machines.",
+    "timeout-ignored": "The target has no time limit.",
+    "unexpanded-variable": "A `$NAME` stays text, though the job knows that variable.",
+    "unknown-gpu": "The GPU model is a near miss of a known one.",
+    "unknown-machine": "The pinned machine is not in the catalogue.",
+    "unknown-rule": "`ignore` names something that is not a warning rule.",
+}
+
+RULES = {name: Rule("error", summary) for name, summary in _ERRORS.items()} | {
+    name: Rule("warning", summary) for name, summary in _WARNINGS.items()
+}
