@@ -1,0 +1,70 @@
+"""The functions of the public interface."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from dcompile.diagnostics import CompileError, Diagnostic, has_errors
+
+if TYPE_CHECKING:
+    from dcompile.pipeline import Outcome
+
+
+class Compiled(NamedTuple):
+    files: dict[str, str]
+    """Each file's text by its name, the main file first."""
+    warnings: list[Diagnostic]
+
+
+def compile(
+    path: str | os.PathLike[str],
+    target: str,
+    overrides: Iterable[str] = (),
+    *,
+    config_dirs: Iterable[str | os.PathLike[str]] = (),
+    allow_env: bool = False,
+) -> Compiled:
+    """Compile the job in `path` for `target`, without writing anything.
+
+    Raises CompileError if the job is invalid, and ValueError if there is no such target.
+    """
+    outcome = _outcome(path, [target], overrides, config_dirs, allow_env)
+    if has_errors(outcome.diagnostics):
+        raise CompileError(outcome.diagnostics)
+    return Compiled(outcome.files[outcome.targets[0]], outcome.diagnostics)
+
+
+def check(
+    path: str | os.PathLike[str],
+    target: str | None = None,
+    overrides: Iterable[str] = (),
+    *,
+    config_dirs: Iterable[str | os.PathLike[str]] = (),
+    allow_env: bool = False,
+) -> list[Diagnostic]:
+    """The job's errors and warnings for `target`, or for the targets that the job names."""
+    targets = [] if target is None else [target]
+    return _outcome(path, targets, overrides, config_dirs, allow_env).diagnostics
+
+
+def _outcome(
+    path: str | os.PathLike[str],
+    targets: list[str],
+    overrides: Iterable[str],
+    config_dirs: Iterable[str | os.PathLike[str]],
+    allow_env: bool,
+) -> Outcome:
+    # Imported on use, so that `import dcompile` stays quick.
+    from dcompile.config.compose import Workspace
+    from dcompile.config.files import absolute
+    from dcompile.pipeline import Compiler
+    from dcompile.targets import known_target
+
+    if isinstance(overrides, str) or isinstance(config_dirs, str):
+        raise TypeError("overrides and config_dirs are lists of strings, not one string")
+    compiler = Compiler(Workspace([absolute(folder) for folder in config_dirs], allow_env))
+    return compiler.compile(
+        absolute(path), list(overrides), [known_target(name) for name in targets]
+    )

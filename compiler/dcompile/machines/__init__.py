@@ -1,0 +1,1 @@
+"""The machines that each cloud has, and the choice among them."""

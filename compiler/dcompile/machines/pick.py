@@ -1,0 +1,199 @@
+"""Choose the machine for a node's needs, or check the one that the job pins."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from dcompile import gpus
+from dcompile.job import GPU, Gpu, Resources
+from dcompile.machines.catalogue import DATE, Machine
+from dcompile.problems import Key, Problem, Refusal, choose_from, closest, counted, dotted, listing
+from dcompile.units import GIB, gib_text
+
+CPU: Key = ("resources", "cpu")
+MEMORY: Key = ("resources", "memory")
+# For picking alone, where the job states no need: for each GPU, or for a node without any.
+DEFAULT_CPUS, DEFAULT_MEMORY = 4, 15 * GIB
+
+
+class Cloud(NamedTuple):
+    title: str
+    rows: Sequence[Machine]
+    pin_key: Key
+
+
+def choose(cloud: Cloud, needs: Resources, pin: str | None, problems: list[Problem]) -> Machine:
+    """Raises Refusal if there is no such machine. Warnings are added to `problems`."""
+    machine = _pinned(cloud, needs, pin, problems) if pin else pick(cloud, needs)
+    if pin:
+        machine = machine._replace(reason=f"{dotted(cloud.pin_key)} pins it")
+    if machine.ends:
+        message = f"{describe(machine)} retires on {machine.ends}"
+        hint = _instead(cloud, needs, machine)
+        problems.append(
+            Problem("machine-retiring", cloud.pin_key, message, hint, (GPU, CPU, MEMORY))
+        )
+    return machine
+
+
+def pick(cloud: Cloud, needs: Resources) -> Machine:
+    gpu = needs.gpu or Gpu(None, 0)
+    if gpu.number and not gpu.model:
+        raise _needs_model(cloud, gpu, cloud.rows)
+    rows = [
+        row
+        for row in cloud.rows
+        if row.gpus == gpu.number and row.pickable and _has(row, gpu.model)
+    ]
+    if not rows:
+        raise _no_such_gpus(cloud, gpu)
+    large = [row for row in rows if _holds(row, needs.cpu or 0, needs.memory or 0)]
+    if not large:
+        raise _too_small(cloud, needs, rows)
+    share = max(1, gpu.number)
+    cpus, memory = needs.cpu or DEFAULT_CPUS * share, needs.memory or DEFAULT_MEMORY * share
+    best = min(
+        large, key=lambda m: (bool(m.ends), not _holds(m, cpus, memory), m.cpus, m.memory, m.name)
+    )
+    wanted = [gpus.gpu_text(gpu)] if gpu.number else ["no GPU"]
+    wanted.append(f"at least {cpus:g} vCPUs" + " (assumed)" * (not needs.cpu))
+    wanted.append(gib_text(memory) + " (assumed)" * (not needs.memory))
+    return best._replace(reason=f"the smallest with {listing(wanted, 'and')}")
+
+
+def describe(machine: Machine) -> str:
+    return f"{machine.name} with {machine.gpu}:{machine.gpus}" if machine.gpus else machine.name
+
+
+def _has(machine: Machine, model: str | None) -> bool:
+    return model is None or machine.gpu == model or machine.gpu in gpus.variants(model)
+
+
+def _holds(machine: Machine, cpus: float, memory: int) -> bool:
+    return machine.cpus >= cpus and machine.memory >= memory
+
+
+def _models(rows: Iterable[Machine]) -> list[str]:
+    return sorted({gpus.family(row.gpu) for row in rows if row.gpu and row.pickable})
+
+
+def _needs_model(cloud: Cloud, gpu: Gpu, rows: Iterable[Machine]) -> Refusal:
+    models = _models(row for row in rows if row.gpus == gpu.number) or _models(rows)
+    hint = f"write MODEL:{gpu.number} with {listing(models)}"
+    message = f"{cloud.title} needs to know the GPU model"
+    return Refusal(Problem("gpu-model", GPU, message, hint, (cloud.pin_key,)))
+
+
+def _no_such_gpus(cloud: Cloud, gpu: Gpu) -> Refusal:
+    model = gpu.model or ""
+    rows = [row for row in cloud.rows if row.gpus and _has(row, model)]
+    counts = sorted({row.gpus for row in rows if row.pickable})
+    if counts:
+        message = (
+            f"{cloud.title} has no machine with {gpu.number} {model} GPU{'s' * (gpu.number > 1)}"
+        )
+        hint = f"use {listing(counts)}" + (
+            "; the count is per node" if gpu.number > counts[-1] else ""
+        )
+        return Refusal(Problem("gpu-count", GPU, message, hint, (cloud.pin_key,)))
+    kin = sorted(
+        {
+            row.gpu
+            for row in cloud.rows
+            if row.pickable and row.gpu in gpus.variants(gpus.family(model))
+        }
+    )
+    message = f"{cloud.title} has no machine with {model} GPUs"
+    if rows and all(row.retired for row in rows):
+        message = f"{cloud.title}'s machines with {model} GPUs are retired"
+    models = _models(cloud.rows)
+    hint = f"use {listing(kin or models)}" if model in gpus.MODELS else choose_from(model, models)
+    return Refusal(Problem("gpu-model", GPU, message, hint, (cloud.pin_key,)))
+
+
+def _too_small(cloud: Cloud, needs: Resources, rows: Sequence[Machine]) -> Refusal:
+    wanted = [f"{gpus.gpu_text(needs.gpu)}"] if needs.gpu and needs.gpus else []
+    wanted += [f"{needs.cpu:g} vCPUs"] if needs.cpu else []
+    wanted += [f"{gib_text(needs.memory)} of memory"] if needs.memory else []
+    short_of_cpus = max(row.cpus for row in rows) < (needs.cpu or 0)
+    largest = max(
+        rows, key=lambda row: (row.cpus, row.memory) if short_of_cpus else (row.memory, row.cpus)
+    )
+    message = f"{cloud.title} has no machine with {listing(wanted, 'and')}"
+    hint = f"the largest is {_sized(largest)}"
+    key = CPU if short_of_cpus else MEMORY
+    return Refusal(Problem("no-machine", key, message, hint, (GPU, CPU, MEMORY, cloud.pin_key)))
+
+
+def _sized(machine: Machine) -> str:
+    return f"{machine.name}, with {machine.cpus:g} vCPUs and {gib_text(machine.memory)}"
+
+
+def _pinned(cloud: Cloud, needs: Resources, pin: str, problems: list[Problem]) -> Machine:
+    rows = [row for row in cloud.rows if row.name.lower() == pin.lower()]
+    if not rows:
+        return _unknown(cloud, needs, pin, problems)
+    if rows[0].status == "cannot-train":
+        message = f"{rows[0].name} cannot run training jobs on {cloud.title}"
+        raise Refusal(
+            Problem("machine-unfit", cloud.pin_key, message, _instead(cloud, needs, rows[0]))
+        )
+    machine = _with_gpus(cloud, needs, rows)
+    if machine.retired:
+        message = f"{describe(machine)} was retired on {machine.ends}"
+        raise Refusal(
+            Problem("machine-retired", cloud.pin_key, message, _instead(cloud, needs, machine))
+        )
+    if not _holds(machine, needs.cpu or 0, needs.memory or 0):
+        key = CPU if machine.cpus < (needs.cpu or 0) else MEMORY
+        message = f"{_sized(machine)}, is too small for resources.{key[-1]}"
+        raise Refusal(
+            Problem(
+                "machine-unfit", cloud.pin_key, message, _instead(cloud, needs, machine), (key,)
+            )
+        )
+    return machine
+
+
+def _with_gpus(cloud: Cloud, needs: Resources, rows: Sequence[Machine]) -> Machine:
+    """Among the sets of GPUs that one machine type comes with."""
+    if needs.gpu is None:
+        return min(rows, key=lambda row: row.gpus)
+    model, number = needs.gpu
+    fitting = [row for row in rows if row.gpus == number and _has(row, model)]
+    if len(fitting) > 1 and not model:
+        raise _needs_model(cloud, needs.gpu, rows)
+    if fitting:
+        return fitting[0]
+    offered = [row for row in rows if row.gpus and _has(row, model)] or rows
+    choices = [f"{row.gpu}:{row.gpus}" for row in offered if row.gpus]
+    has = f"comes with {listing(choices)}" if choices else "has no GPUs"
+    wanted = gpus.gpu_text(needs.gpu) if model else counted(number, "GPU")
+    message = f"{rows[0].name} {has}, but the job asks for {wanted}"
+    raise Refusal(
+        Problem("machine-unfit", cloud.pin_key, message, _instead(cloud, needs, rows[0]), (GPU,))
+    )
+
+
+def _unknown(cloud: Cloud, needs: Resources, pin: str, problems: list[Problem]) -> Machine:
+    guess = closest(pin, (row.name for row in cloud.rows if row.pickable), cutoff=0.6)
+    hint = "if it is new, add it to the `machines` file of dcompile.yaml"
+    message = f"{pin} is not in the catalogue of {DATE}, so it is not checked"
+    hint = f"did you mean {guess}? {hint.capitalize()}" if guess else hint
+    problems.append(Problem("unknown-machine", cloud.pin_key, message, hint))
+    model, number = needs.gpu or Gpu(None, 0)
+    return Machine(pin, 0, 0, model, number, status="unknown")
+
+
+def _instead(cloud: Cloud, needs: Resources, unfit: Machine) -> str:
+    """Name a machine that would do."""
+    if needs.gpu is None and unfit.gpu:
+        needs = Resources(Gpu(gpus.family(unfit.gpu), unfit.gpus), needs.cpu, needs.memory)
+    try:
+        machine = pick(cloud, needs)
+        if not machine.ends:
+            return f"use {describe(machine)}"
+    except Refusal:
+        pass
+    return "`dcompile machines` lists the machines and their GPUs"

@@ -1,0 +1,156 @@
+"""The whole flow for one job: load it, run the rules, then plan and render it for each target."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from dcompile import rules
+from dcompile.config.compose import Workspace
+from dcompile.config.composed import Composed
+from dcompile.config.load import Loaded, load
+from dcompile.config.project import Project
+from dcompile.diagnostics import CompileError, Diagnostic, in_order
+from dcompile.job import Job
+from dcompile.machines.catalogue import Catalogue
+from dcompile.plan import Plan
+from dcompile.planner import make_plan
+from dcompile.problems import Problem, Refusal, closest, shown
+from dcompile.rulebook import RULES
+from dcompile.rules import resources
+from dcompile.targets import Platform, known_target, target
+
+
+@dataclass
+class Outcome:
+    """Plans and files are by target, and only for the targets that have no errors."""
+
+    diagnostics: list[Diagnostic]
+    loaded: Loaded | None = None
+    targets: tuple[str, ...] = ()
+    plans: dict[str, Plan] = field(default_factory=dict)
+    files: dict[str, dict[str, str]] = field(default_factory=dict)
+
+
+class Compiler:
+    def __init__(self, workspace: Workspace, strict: bool = False) -> None:
+        self.workspace = workspace
+        self.strict = strict
+        self._catalogues: dict[Project | None, Catalogue] = {}
+
+    def catalogue(self, project: Project | None) -> Catalogue:
+        if project not in self._catalogues:
+            self._catalogues[project] = Catalogue(project.machines if project else None)
+        return self._catalogues[project]
+
+    def compile(
+        self,
+        path: Path,
+        overrides: Sequence[str] = (),
+        targets: Sequence[str] | None = None,
+        output: Path | None = None,
+    ) -> Outcome:
+        """Without `targets`, for the job's own. The files are meant for a folder under `output`."""
+        try:
+            loaded = load(self.workspace, path, tuple(overrides))
+        except CompileError as invalid_project:
+            return Outcome(invalid_project.diagnostics)
+        names = tuple(dict.fromkeys(map(known_target, targets or loaded.targets)))
+        outcome = Outcome([], loaded, names)
+        found = list(rules.check_job(loaded.job)) if loaded.job else []
+        if loaded.job and not names:
+            found += [*resources.check(loaded.job), *resources.check_gpu_model(loaded.job)]
+        sound = not _has_errors([*loaded.composed.problems, *found])
+        for name in names if loaded.job else ():
+            found += self._for_target(outcome, loaded, name, sound, output)
+        outcome.diagnostics = self.diagnose(loaded, found)
+        return outcome
+
+    def plan(self, job: Job, platform: Platform, loaded: Loaded, problems: list[Problem]) -> Plan:
+        plan = make_plan(job, platform, self.catalogue(loaded.project), problems)
+        for group in plan.groups:
+            problems += resources.check(group.job, group.machine)
+            problems += resources.check_size(group)
+        return plan
+
+    def _for_target(
+        self, outcome: Outcome, loaded: Loaded, name: str, sound: bool, output: Path | None
+    ) -> list[Problem]:
+        assert loaded.job
+        problems: list[Problem] = []
+        plan = self.plan(loaded.job, target(name), loaded, problems)
+        problems += target(name).check(plan)
+        if not plan.groups[0].machine and all(problem.rule != "gpu-model" for problem in problems):
+            problems += resources.check_gpu_model(loaded.job)
+        if sound and not _has_errors(problems):
+            folder = output / name / plan.job.name if output else Path.cwd()
+            try:
+                outcome.files[name] = target(name).files(plan, folder)
+                outcome.plans[name] = plan
+            except Refusal as refused:
+                problems.append(refused.problem)
+        return problems
+
+    def diagnose(self, loaded: Loaded, found: Sequence[Problem]) -> list[Diagnostic]:
+        def heard(problems: Iterable[Problem]) -> list[Problem]:
+            return [p for p in problems if p.rule not in loaded.ignore or _has_errors([p])]
+
+        composed = loaded.composed
+        # An echo is dropped only in favour of the error that it echoes.
+        fresh = [problem for problem in found if not composed.is_echo(problem)]
+        diagnostics = composed.diagnose(
+            heard([*composed.problems, *fresh, *_unknown_rules(composed)])
+        )
+        if project := loaded.project:
+            diagnostics += project.file.diagnose(heard(_unknown_rules(project.file)))
+        if self.strict:
+            diagnostics = [replace(diagnostic, severity="error") for diagnostic in diagnostics]
+        return in_order(diagnostics)
+
+
+def _has_errors(problems: Iterable[Problem]) -> bool:
+    return any(RULES[problem.rule].severity == "error" for problem in problems)
+
+
+def _unknown_rules(file: Composed) -> Iterator[Problem]:
+    ignore = file.root.child("ignore")
+    items = ignore.value[:1000] if ignore and isinstance(ignore.value, list) else ()
+    for index, node in enumerate(items):
+        rule = RULES.get(name := str(node.value))
+        if rule and rule.severity == "error":
+            yield Problem(
+                "unknown-rule", ("ignore", index), f"{name} is an error, and cannot be ignored"
+            )
+        elif not rule and isinstance(node.value, str):
+            guess = closest(name, RULES)
+            hint = f"did you mean {guess}?" if guess else "a diagnostic ends with its rule's name"
+            yield Problem(
+                "unknown-rule", ("ignore", index), f"there is no rule {shown(name)}", hint
+            )
+
+
+def all_diagnostics(outcomes: Sequence[Outcome]) -> list[Diagnostic]:
+    """A fault in a file that several jobs share is listed once."""
+    found = [diagnostic for outcome in outcomes for diagnostic in outcome.diagnostics]
+    return in_order([*found, *_duplicate_names(outcomes)])
+
+
+def _duplicate_names(outcomes: Sequence[Outcome]) -> Iterator[Diagnostic]:
+    """Jobs of one name would overwrite each other, in the output folder and on the platform."""
+    first: dict[tuple[str, str], Loaded] = {}
+    for outcome in outcomes:
+        loaded = outcome.loaded
+        if not loaded or not loaded.job or ("name",) in loaded.composed.set_aside:
+            continue
+        for name in outcome.targets:
+            other = first.setdefault((name, loaded.job.name), loaded)
+            if other is not loaded and other.job and (node := other.composed.root.child("name")):
+                message = (
+                    f"{loaded.job.origin} and {other.job.origin} are both named {other.job.name}"
+                )
+                notes = (("the other job's name", node.place),)
+                problem = Problem(
+                    "duplicate-name", ("name",), message, "rename one of them", notes=notes
+                )
+                yield from loaded.composed.diagnose([problem])

@@ -1,0 +1,1 @@
+"""A project's jobs as a whole, and the files rendered from them."""

@@ -1,0 +1,62 @@
+"""Whether the processes and their needs fit one node. A pinned machine feeds these rules too."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dcompile import gpus
+from dcompile.job import GPU, Job
+from dcompile.machines.catalogue import Machine
+from dcompile.plan import Group
+from dcompile.problems import Key, Problem, closest, counted
+from dcompile.units import gib_text
+
+_PROCESSES: Key = ("nproc_per_node",)
+_PINS: tuple[Key, ...] = (("vertex", "machine_type"), ("azureml", "instance_type"))
+# Linux starts no program with a longer argument or variable.
+_LONGEST_WORD = 128 * 1024 - 1
+
+
+def check(job: Job, machine: Machine | None = None) -> Iterator[Problem]:
+    needs = job.resources
+    fed_by = (GPU, *(_PINS if machine else ()))
+    counts = f"{counted(job.processes, 'process')} and {counted(needs.gpus, 'GPU')} on each node"
+    hint = "leave nproc_per_node out for one process on each GPU"
+    if 0 < needs.gpus < job.processes:
+        yield Problem(
+            "too-many-processes", _PROCESSES, f"more processes than GPUs: {counts}", hint, fed_by
+        )
+    elif job.processes < needs.gpus:
+        yield Problem("idle-gpus", _PROCESSES, f"fewer processes than GPUs: {counts}", hint, fed_by)
+    memory = needs.memory or (machine.memory if machine else 0)
+    if needs.shm and 0 < memory < needs.shm:
+        sizes = f"{gib_text(needs.shm)} is above the node's {gib_text(memory)}"
+        message = f"shared memory is part of memory, but {sizes}"
+        hint = "lower resources.shm, or raise resources.memory"
+        yield Problem(
+            "shm-above-memory", ("resources", "shm"), message, hint, (("resources", "memory"),)
+        )
+
+
+def check_gpu_model(job: Job) -> Iterator[Problem]:
+    """Where no catalogue decides, a model of any name may exist, but a near miss is a typo."""
+    model = job.resources.gpu and job.resources.gpu.model
+    if not model or model in gpus.MODELS or model in gpus.OTHER_MODELS:
+        return
+    if guess := closest(model, gpus.MODELS, cutoff=0.85):
+        message = f"{model} is not a GPU model that dcompile knows"
+        yield Problem("unknown-gpu", GPU, message, f"did you mean {guess}?")
+
+
+def check_size(group: Group) -> Iterator[Problem]:
+    hint = "move the bulk into a file"
+    for name, value in group.env.items():
+        if len(name) + len(value.encode()) >= _LONGEST_WORD:
+            yield Problem(
+                "too-large", ("env", name), f"{name} is longer than Linux allows, 128 KiB", hint
+            )
+    if len(group.script.text().encode()) > _LONGEST_WORD:
+        message = (
+            "the node's script, with setup and arguments, is longer than Linux allows, 128 KiB"
+        )
+        yield Problem("too-large", ("args",), message, hint, (("setup",), ("env",), ("command",)))

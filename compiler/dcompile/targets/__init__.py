@@ -1,0 +1,46 @@
+"""What each platform offers, what it refuses, and the files it takes. None knows any framework."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol, cast
+
+from dcompile.job import Job
+from dcompile.machines.catalogue import Catalogue, Machine
+from dcompile.plan import Offer, Plan
+from dcompile.problems import Problem, choose_from, shown
+
+
+class Platform(Protocol):
+    """Anything that a job can be planned for."""
+
+    def machine(self, job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine | None:
+        """The machine for one node. Raises Refusal if there is none; adds warnings to `problems`."""
+
+    def offer(self, job: Job) -> Offer: ...
+
+
+class Target(Platform, Protocol):
+    def check(self, plan: Plan) -> Iterable[Problem]:
+        """The platform's own rules."""
+
+    def files(self, plan: Plan, folder: Path) -> dict[str, str]:
+        """The main file first, as they should read in `folder`. Raises Refusal if a patch fails."""
+
+
+TARGETS = {"vertex": "vertex", "azureml": "azureml", "k8s": "kubernetes", "hostfile": "hostfile"}
+ALIASES = {"azure": "azureml", "kubernetes": "k8s", "deepspeed": "hostfile"}
+
+
+def known_target(word: str) -> str:
+    """The target's own name. Raises ValueError for any other word."""
+    name = ALIASES.get(word.lower(), word.lower())
+    if name not in TARGETS:
+        raise ValueError(f"there is no target {shown(word)}; {choose_from(word, TARGETS)}")
+    return name
+
+
+def target(name: str) -> Target:
+    return cast(Target, import_module(f"{__name__}.{TARGETS[name]}"))

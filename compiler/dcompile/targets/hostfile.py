@@ -1,0 +1,82 @@
+"""Machines of one's own: a DeepSpeed hostfile, and a script that starts the job on them over ssh."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from dcompile.job import GPU, Host, Job
+from dcompile.machines.catalogue import Catalogue
+from dcompile.plan import PORT, Feature, Offer, Plan, Wiring
+from dcompile.problems import Problem, counted
+from dcompile.render import Ready, render
+from dcompile.targets.header import header
+
+
+def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> None:
+    return None
+
+
+def offer(job: Job) -> Offer:
+    return Offer(
+        title="the hostfile target",
+        wiring=lambda role: Wiring(),  # launch.sh sends it to each host
+        honours=frozenset({Feature.TIMEOUT}),
+        hints={Feature.CODE: "put it on the hosts, and set workdir to its folder there"},
+        needs_image=False,
+        uneven=True,
+        hosts=_used_hosts(job),
+        carries=lambda value: False,
+    )
+
+
+def _used_hosts(job: Job) -> tuple[tuple[str, int], ...]:
+    hosts = job.hosts[: job.nodes] or (Host("localhost", None, ()),)
+    return tuple((host.name, host.slots or job.processes) for host in hosts)
+
+
+def check(plan: Plan) -> Iterator[Problem]:
+    job = plan.job
+    if job.nodes > max(1, len(job.hosts)):
+        message = (
+            f"the job has {job.nodes} nodes, but hosts names {counted(len(job.hosts), 'machine')}"
+        )
+        hint = "list a host for each node, such as hosts: gpu[01-04]"
+        yield Problem("too-few-hosts", ("hosts",), message, hint, (("nodes",),))
+    seen: dict[str, Host] = {}
+    for host in job.hosts:
+        first = seen.setdefault(host.name.lower(), host)
+        if first is not host:
+            message = f"the host {host.name} is listed twice"
+            hint = "list it once; for more processes on it, give it slots"
+            yield Problem("duplicate-host", host.key, message, hint, (first.key,))
+        if host.slots and 0 < job.resources.gpus < host.slots:
+            message = (
+                f"{host.name} has {host.slots} slots, but {counted(job.resources.gpus, 'GPU')}"
+            )
+            hint = "set resources.gpu to the GPUs of the largest host"
+            yield Problem("too-many-processes", (*host.key, "slots"), message, hint, (GPU,))
+
+
+def hostfile_lines(hosts: Iterable[tuple[str, int]]) -> str:
+    return render("hostfile/hostfile.j2", hosts=hosts)
+
+
+def files(plan: Plan, folder: Path) -> dict[str, str]:
+    job, [group] = plan.job, plan.groups
+    *shell, script = group.script.argv()
+    delimiter = "END_OF_SCRIPT"
+    while delimiter in script:
+        delimiter += "_" * len(delimiter)
+    launch = render(
+        "hostfile/launch.sh.j2",
+        header=header(job, "Start: ./launch.sh", described=True),
+        nodes=job.nodes,
+        port=PORT,
+        timeout=job.timeout,
+        shell=Ready(" ".join(shell)),
+        script=Ready(script),
+        delimiter=delimiter,
+    )
+    opening = header(job, "Start: ./launch.sh, or deepspeed --hostfile hostfile ...", labelled=True)
+    return {"hostfile": opening + hostfile_lines(plan.offer.hosts), "launch.sh": launch}

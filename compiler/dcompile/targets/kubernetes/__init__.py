@@ -1,0 +1,62 @@
+"""Kubernetes. Each kind of workload has a module, and all share one pod template."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol, cast
+
+from dcompile.job import Job
+from dcompile.machines.catalogue import Catalogue, Machine
+from dcompile.plan import Offer, Plan
+from dcompile.problems import Problem, Refusal
+from dcompile.targets.header import header
+from dcompile.targets.kubernetes import placement, rules
+from dcompile.targets.patches import patched
+
+
+class Kind(Protocol):
+    def offer(self, job: Job) -> Offer: ...
+
+    def check(self, plan: Plan) -> Iterator[Problem]: ...
+
+    def objects(self, plan: Plan) -> list[str]:
+        """The workload first."""
+
+
+KINDS = {"job": "indexed_job"}
+# `kubectl apply` copies each object into an annotation of its own.
+_LARGEST_OBJECT = 256 * 1024
+
+
+def _kind(job: Job) -> Kind:
+    return cast(Kind, import_module(f"{__name__}.{KINDS[job.section('k8s').get('kind', 'job')]}"))
+
+
+def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine | None:
+    return placement.aks_machine(job, catalogue, problems)
+
+
+def offer(job: Job) -> Offer:
+    return _kind(job).offer(job)
+
+
+def check(plan: Plan) -> Iterator[Problem]:
+    yield from _kind(plan.job).check(plan)
+    yield from rules.check_metadata(plan.job)
+    for group in plan.groups:
+        yield from rules.check_pod(group.job)
+        yield from placement.check(group.job)
+
+
+def files(plan: Plan, folder: Path) -> dict[str, str]:
+    workload, *others = _kind(plan.job).objects(plan)
+    workload = patched(workload, plan.job.section("k8s").get("patch"), ("k8s", "patch"))
+    if len(workload.encode()) > _LARGEST_OBJECT:
+        message = "the workload is larger than 256 KiB, the most that `kubectl apply` takes"
+        raise Refusal(
+            Problem("too-large", ("env",), message, "move the bulk into a file", (("args",),))
+        )
+    opening = header(plan.job, "Submit: kubectl apply -f manifest.yaml")
+    return {"manifest.yaml": opening + "---\n".join([workload, *others])}

@@ -1,0 +1,81 @@
+"""What the API server refuses in any kind of workload."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dcompile.job import Job
+from dcompile.problems import Key, Problem, counted, shown
+from dcompile.targets.common import long_name
+
+_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
+_DNS_LABEL = r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?"
+_KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_DNS_LABEL}(?:\.{_DNS_LABEL})*/)?{_NAME}")
+_VALUE = re.compile(f"(?:{_NAME})?")
+_SHAPE = "at most 63 letters, digits, _ . and -, with a letter or a digit at each end"
+_JOB_CONTROLLERS = re.compile(r"(?:batch\.kubernetes\.io/)?(?:job-name|controller-uid)")
+
+
+def check_name(job: Job, kind: str, limit: int, replicas: int) -> Iterator[Problem]:
+    """A pod's host name ends in its index, and has 63 characters. `limit` is for one digit."""
+    room = limit + 1 - len(str(max(replicas - 1, 0)))
+    return long_name(
+        job, room, f"{kind} of {counted(replicas, 'pod')}", (("nodes",), ("k8s", "kind"))
+    )
+
+
+def check_metadata(job: Job) -> Iterator[Problem]:
+    yield from _labels(job.labels, ("labels",))
+    for name in filter(_JOB_CONTROLLERS.fullmatch, job.labels):
+        message = f"Kubernetes sets the label {name} itself"
+        yield Problem("label", ("labels", name), message, "choose another key", at_key=True)
+    for name in job.section("k8s").get("annotations", {}):
+        yield from _key(name.lower(), ("k8s", "annotations", name))
+
+
+def check_pod(job: Job) -> Iterator[Problem]:
+    settings = job.section("k8s")
+    yield from _labels(settings.get("node_selector", {}), ("k8s", "node_selector"))
+    for index, toleration in enumerate(settings.get("tolerations", ())):
+        yield from _toleration(toleration, ("k8s", "tolerations", index))
+
+
+def _labels(labels: Mapping[str, str | None], key: Key) -> Iterator[Problem]:
+    for name, value in labels.items():
+        yield from _key(name, (*key, name))
+        yield from _value(value or "", (*key, name))
+
+
+def _key(name: str, key: Key, at_key: bool = True) -> Iterator[Problem]:
+    if len(name) > 317 or not _KEY.fullmatch(name):
+        hint = f"after an optional DOMAIN/, use {_SHAPE}"
+        yield Problem(
+            "label", key, f"{shown(name)} cannot be a key on Kubernetes", hint, at_key=at_key
+        )
+
+
+def _value(value: str, key: Key) -> Iterator[Problem]:
+    if not _VALUE.fullmatch(value):
+        fixed = re.sub(r"[^A-Za-z0-9_.-]+", "-", value[:63]).strip("_.-")
+        hint = f"use {fixed}: {_SHAPE}" if fixed else f"use {_SHAPE}"
+        yield Problem("label", key, f"{shown(value)} cannot be a label's value on Kubernetes", hint)
+
+
+def _toleration(toleration: Mapping[str, Any], key: Key) -> Iterator[Problem]:
+    exists = toleration.get("operator") == "Exists"
+    if toleration.get("key"):
+        yield from _key(toleration["key"], (*key, "key"), at_key=False)
+    elif not exists:
+        yield Problem("toleration", key, "a toleration without a key needs `operator: Exists`")
+    if exists and toleration.get("value"):
+        yield Problem(
+            "toleration", (*key, "value"), "`operator: Exists` takes no value", "remove it"
+        )
+    elif "value" in toleration:
+        yield from _value(toleration["value"], (*key, "value"))
+    if "tolerationSeconds" in toleration and toleration.get("effect") != "NoExecute":
+        yield Problem(
+            "toleration", (*key, "tolerationSeconds"), "tolerationSeconds needs `effect: NoExecute`"
+        )

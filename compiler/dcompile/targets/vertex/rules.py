@@ -1,0 +1,129 @@
+"""What Vertex refuses, though its client's parser lets it through."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+
+from dcompile import gpus
+from dcompile.job import GPU, Job
+from dcompile.plan import Group, Plan
+from dcompile.problems import Problem, listing, shown
+from dcompile.targets.common import long_name
+from dcompile.units import GIB, duration_text
+
+MAX_ENV = 100
+_MAX_ARGS = 100_000
+_MAX_LABELS = 64
+_FLEX_GPUS = ("L4", "A100", "H100", "H200", "B200")
+_WEEK = 7 * 86400
+_FLEX, _RESERVATION, _MACHINE = (
+    ("vertex", key) for key in ("flex_start", "reservation", "machine_type")
+)
+
+
+def check(plan: Plan) -> Iterator[Problem]:
+    job = plan.job
+    yield from long_name(job, 128, "Vertex")
+    yield from _labels(job)
+    yield from _settings(job)
+    if job.section("vertex").get("flex_start"):
+        yield from _flex_start(plan)
+    for group in plan.groups:
+        yield from _pool(group)
+
+
+def _pool(group: Group) -> Iterator[Problem]:
+    job = group.job
+    if job.resources.disk and not 100 <= math.ceil(job.resources.disk / GIB) <= 64_000:
+        message = "a boot disk on Vertex has 100 to 64,000 GB"
+        yield Problem("disk-size", ("resources", "disk"), message, "use 100Gi to 64000Gi")
+    if len(job.env) > MAX_ENV:
+        message = f"Vertex takes at most {MAX_ENV} variables, and env has {len(job.env)}"
+        yield Problem("too-large", ("env",), message, "export some of them in setup", at_key=True)
+    if (length := sum(map(len, group.script.argv()))) > _MAX_ARGS:
+        message = f"the command comes to {length:,} characters, and Vertex takes {_MAX_ARGS:,}"
+        yield Problem("too-large", ("args",), message, "move the bulk into a file", (("command",),))
+    if (
+        group.machine
+        and group.machine.gpu == "GB200"
+        and "reservation" not in job.section("vertex")
+    ):
+        message = "Vertex has GB200 machines only in a reservation"
+        yield Problem(
+            "vertex-setting", _RESERVATION, message, "set vertex.reservation", (GPU, _MACHINE)
+        )
+
+
+def _labels(job: Job) -> Iterator[Problem]:
+    if len(job.labels) > _MAX_LABELS:
+        yield Problem(
+            "label", ("labels",), f"Vertex takes at most {_MAX_LABELS} labels", at_key=True
+        )
+    for name, value in job.labels.items():
+        if _as_label(name) != name or not name[:1].isalpha():
+            message = f"{shown(name)} cannot be a label's key on Vertex"
+            hint = "use at most 63 lower-case letters, digits, _ and -, starting with a letter"
+            yield Problem("label", ("labels", name), message, hint, at_key=True)
+        if _as_label(value) != value:
+            message = f"{shown(value)} cannot be a label's value on Vertex"
+            hint = f"use {_as_label(value)}: at most 63 lower-case letters, digits, _ and -"
+            yield Problem("label", ("labels", name), message, hint)
+
+
+def _as_label(text: str) -> str:
+    return re.sub(r"[^\w-]+", "-", text[:63].lower())
+
+
+def _settings(job: Job) -> Iterator[Problem]:
+    settings = job.section("vertex")
+    if board := settings.get("tensorboard"):
+        for needed in sorted({"service_account", "output_dir"} - settings.keys()):
+            message = f"a TensorBoard needs vertex.{needed} as well"
+            yield Problem(
+                "vertex-setting",
+                ("vertex", "tensorboard"),
+                message,
+                "set it",
+                (("vertex", needed),),
+            )
+        yield from _in_region(job, "tensorboard", board.split("/")[3])
+    if reservation := settings.get("reservation"):
+        yield from _in_region(job, "reservation", reservation.split("/")[3].rpartition("-")[0])
+        if job.spot:
+            message = "spot machines cannot come from a reservation"
+            yield Problem(
+                "vertex-setting", _RESERVATION, message, "keep one of the two", (("spot",),)
+            )
+
+
+def _in_region(job: Job, key: str, region: str) -> Iterator[Problem]:
+    if region != job.section("vertex").get("region", region):
+        message = f"the {key} is in {region}, but the job runs in {job.section('vertex')['region']}"
+        yield Problem(
+            "vertex-setting", ("vertex", key), message, "use one region", (("vertex", "region"),)
+        )
+
+
+def _flex_start(plan: Plan) -> Iterator[Problem]:
+    job = plan.job
+    machines = {group.machine for group in plan.groups if group.machine}
+    known = [machine for machine in machines if machine.status != "unknown"]
+    if any(gpus.family(machine.gpu or "") not in _FLEX_GPUS for machine in known):
+        message = f"flex start needs {listing(_FLEX_GPUS)} GPUs"
+        yield Problem(
+            "flex-start", _FLEX, message, "use one of those, or turn it off", (GPU, _MACHINE)
+        )
+    if job.timeout and job.timeout > _WEEK:
+        message = (
+            f"flex start runs for at most 7 days, and the timeout is {duration_text(job.timeout)}"
+        )
+        yield Problem("flex-start", _FLEX, message, "use a timeout of at most 7d", (("timeout",),))
+    for key, value in (
+        (("spot",), job.spot),
+        (_RESERVATION, job.section("vertex").get("reservation")),
+    ):
+        if value:
+            message = f"flex start cannot be combined with {key[-1]}"
+            yield Problem("flex-start", _FLEX, message, "keep one of the two", (key,))

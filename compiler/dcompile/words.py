@@ -1,0 +1,92 @@
+"""Typed words and their quoting. A word is made of text and of variables known only at run time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Var:
+    name: str
+
+
+Word = tuple[str | Var, ...]
+
+# What dcompile and the launchers set, and so what a job may refer to but not set.
+RESERVED = (
+    *("NPROC_PER_NODE", "NNODES", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT"),
+    *("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "DEEPSPEED_CONFIG", "TF_CONFIG"),
+)
+
+_REFERENCE = re.compile(r"\$(\$?)([A-Za-z_][A-Za-z0-9_]*)")
+_BARE = re.compile(r"[A-Za-z0-9_@%+=:,./-]+")
+# Kubernetes and Vertex expand $(X) and $$, Flux ${X}, and Azure ML ${{x}} and {inputs.x}. None of
+# them sees anything when the shell's quote closes and opens again at these points.
+_EXPANDS = re.compile(r"(?<=\$)(?=[(${])|(?<=\{)(?=inputs\.|outputs\.|search_space\.)")
+
+
+def literal(*texts: str) -> tuple[Word, ...]:
+    return tuple((text,) for text in texts)
+
+
+def references(text: str) -> Iterator[str]:
+    """The NAME of each $NAME that is not written $$NAME."""
+    return (name for escaped, name in _REFERENCE.findall(text) if not escaped)
+
+
+def parse_word(text: str, variables: Collection[str], known: Mapping[str, str]) -> Word:
+    """Expand $NAME for `variables` alone, at once where the value is `known` already."""
+    if "$" not in text:
+        return (text,)
+    parts: list[str | Var] = []
+    end = 0
+    for found in _REFERENCE.finditer(text):
+        escaped, name = found.groups()
+        if name in variables or (escaped and name in RESERVED):
+            parts += [
+                text[end : found.start()],
+                f"${name}" if escaped else known.get(name, Var(name)),
+            ]
+            end = found.end()
+    return _joined([*parts, text[end:]])
+
+
+def _joined(parts: Iterable[str | Var]) -> Word:
+    word: list[str | Var] = []
+    for part in filter(None, parts):
+        if isinstance(part, str) and word and isinstance(word[-1], str):
+            word[-1] += part
+        else:
+            word.append(part)
+    return tuple(word) or ("",)
+
+
+def variables_in(word: Word) -> set[str]:
+    return {part.name for part in word if isinstance(part, Var)}
+
+
+def text_in(word: Word) -> str | None:
+    """The word's text, if it has no variable."""
+    return word[0] if len(word) == 1 and isinstance(word[0], str) else None
+
+
+def is_inert(text: str) -> bool:
+    """Whether every platform's expander leaves this text alone."""
+    return not _EXPANDS.search(text)
+
+
+def quote(word: Word | str) -> str:
+    """For a POSIX shell, in a form that is inert as well."""
+    if not isinstance(word, str):
+        return "".join(f'"${part.name}"' if isinstance(part, Var) else quote(part) for part in word)
+    if _BARE.fullmatch(word):
+        return word
+    if "'" in word and not re.search(r'["$`\\!{]', word):
+        return f'"{word}"'
+    return "".join("'" + piece.replace("'", "'\\''") + "'" for piece in _EXPANDS.split(word))
+
+
+def join(words: Iterable[Word | str]) -> str:
+    return " ".join(map(quote, words))
