@@ -1,0 +1,5 @@
+import sys
+
+from dcompile.cli import main
+
+sys.exit(main())

@@ -1,0 +1,111 @@
+"""The command line: a module for each command, and one boundary for errors."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Protocol, cast
+
+from dcompile.cli.output import UsageError, report
+from dcompile.diagnostics import CompileError
+
+INVALID, USAGE, BUG, INTERRUPTED = 1, 2, 3, 130
+
+
+class Command(Protocol):
+    """Its module's docstring is its help."""
+
+    EXAMPLE: str
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None: ...
+
+    def run(self, args: argparse.Namespace) -> int: ...
+
+
+COMMANDS = {
+    "check": "validate jobs, and write nothing",
+    "run": "run a job on this machine",
+    "explain": "show where each value comes from, and what each node runs",
+    "machines": "list the machines of each cloud",
+    "schema": "print the JSON Schema of a job",
+}
+
+
+def command(name: str | None) -> Command:
+    return cast(Command, import_module(f"{__name__}.{name or 'compile'}"))
+
+
+def parser_for(name: str | None) -> argparse.ArgumentParser:
+    """Without a name, the parser of the bare `dcompile JOB`."""
+    module = command(name)
+    epilog = f"example:\n  {module.EXAMPLE}"
+    if name is None:
+        listed = "\n".join(f"  {each:10}{summary}" for each, summary in COMMANDS.items())
+        epilog += f"\n\nother commands, each with its own --help:\n{listed}"
+    parser = argparse.ArgumentParser(
+        prog=f"dcompile {name or ''}".strip(),
+        description=module.__doc__,
+        epilog=epilog,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # or every abbreviation would be a flag to keep for good
+    )
+    module.add_arguments(parser)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    name = words.pop(0) if words and words[0] in COMMANDS else None
+    _same_bytes_everywhere()
+    try:
+        return _dispatch(name, words)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return INVALID
+    except Exception as error:
+        return _bug(error)
+
+
+def _dispatch(name: str | None, words: list[str]) -> int:
+    parser = parser_for(name)
+    if not words and name is None:
+        parser.print_help(sys.stderr)
+        return USAGE
+    try:
+        status = command(name).run(parser.parse_intermixed_args(words))
+        sys.stdout.flush()
+    except UsageError as error:
+        print(f"{parser.prog}: error: {error}", file=sys.stderr)
+        return USAGE
+    except CompileError as error:
+        report(error.diagnostics)
+        return INVALID
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        print(f"{parser.prog}: error: {where}{error.strerror or error}", file=sys.stderr)
+        return INVALID
+    return status
+
+
+def _same_bytes_everywhere() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+
+
+def _bug(error: Exception) -> int:
+    if os.environ.get("DCOMPILE_DEBUG"):
+        raise error
+    print(
+        f"dcompile: internal error: {type(error).__name__}: {error}\n"
+        "This is a bug in dcompile. Please report it, with the output under DCOMPILE_DEBUG=1.",
+        file=sys.stderr,
+    )
+    return BUG

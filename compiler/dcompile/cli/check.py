@@ -1,0 +1,58 @@
+"""Validate jobs, and write nothing.
+
+Without --target, a job is checked for its own `targets` or the project's. Without files, all of
+the project's jobs are checked.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from dcompile.cli import options
+from dcompile.cli.output import FORMATS, UsageError
+from dcompile.diagnostics import CompileError, Diagnostic, has_errors
+from dcompile.pipeline import all_diagnostics
+from dcompile.problems import counted, listing
+from dcompile.project.discover import project_jobs
+
+EXAMPLE = "dcompile check job.yaml --target vertex --target k8s --strict"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_target(parser, "a platform to check for; may be repeated")
+    parser.add_argument(
+        "--output-format",
+        choices=FORMATS,
+        default="text",
+        help="text goes to stderr, the others to stdout",
+    )
+    options.add_job_arguments(parser, "FILE", "job files")
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        diagnostics, summary = _check(args)
+    except CompileError as invalid_project:
+        diagnostics, summary = invalid_project.diagnostics, "the project"
+    FORMATS[args.output_format](diagnostics)
+    if args.output_format == "text":
+        errors = sum(diagnostic.severity == "error" for diagnostic in diagnostics)
+        found = f"{counted(errors, 'error')}, {counted(len(diagnostics) - errors, 'warning')}"
+        print(f"checked {summary}: {found}", file=sys.stderr)
+    return int(has_errors(diagnostics))
+
+
+def _check(args: argparse.Namespace) -> tuple[list[Diagnostic], str]:
+    files, overrides = options.split_words(args.words)
+    compiler = options.compiler_for(args)
+    if not files:
+        project = compiler.workspace.project(Path.cwd())
+        if not project:
+            raise UsageError("give job files, or run it in a project that has a dcompile.yaml")
+        files = project_jobs(project)
+    outcomes = [compiler.compile(file, overrides, args.target) for file in files]
+    targets = list(dict.fromkeys(name for outcome in outcomes for name in outcome.targets))
+    scope = f"for {listing(targets, 'and')}" if targets else "for no platform (see --target)"
+    return all_diagnostics(outcomes), f"{counted(len(outcomes), 'job')} {scope}"

@@ -1,0 +1,71 @@
+"""Compile a training job for a platform.
+
+The target's main file goes to stdout. With -o, all of its files go to DIR/TARGET/NAME/.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from dcompile.cli import options
+from dcompile.cli.output import UsageError, report
+from dcompile.config.files import absolute
+from dcompile.diagnostics import display_path, has_errors
+from dcompile.pipeline import Outcome, all_diagnostics
+from dcompile.problems import listing
+from dcompile.project.write import write_file
+from dcompile.targets import TARGETS
+
+EXAMPLE = "dcompile job.yaml --target vertex nodes=4"
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *unused: Any, **named: Any) -> None:
+        from importlib.metadata import version  # slow to import
+
+        print(f"dcompile {version('dcompile')}")
+        parser.exit()
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_target(parser, "the platform; with -o it may be repeated")
+    parser.add_argument("-o", "--output", metavar="DIR", help="write the files under this folder")
+    options.add_job_arguments(parser, "JOB", "job files")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+
+
+def run(args: argparse.Namespace) -> int:
+    files, overrides = options.split_words(args.words)
+    targets = list(dict.fromkeys(args.target))
+    if not files:
+        raise UsageError("give a job file")
+    if not targets:
+        raise UsageError(f"give --target: {listing(TARGETS)}")
+    # Only Kubernetes reads several jobs from one stream.
+    if not args.output and (len(targets) > 1 or (len(files) > 1 and targets != ["k8s"])):
+        raise UsageError("several jobs or targets need -o DIR")
+    output = absolute(args.output) if args.output else None
+    compiler = options.compiler_for(args)
+    outcomes = [compiler.compile(file, overrides, targets, output) for file in files]
+    diagnostics = all_diagnostics(outcomes)
+    report(diagnostics)
+    if has_errors(diagnostics):
+        return 1
+    if output is None:
+        _print(outcomes, targets[0])
+        return 0
+    for outcome in outcomes:
+        for target, rendered in outcome.files.items():
+            for name, text in rendered.items():
+                path = output / target / outcome.plans[target].job.name / name
+                write_file(path, text)
+                print(f"wrote {display_path(path)}", file=sys.stderr)
+    return 0
+
+
+def _print(outcomes: Sequence[Outcome], target: str) -> None:
+    main_files = (next(iter(outcome.files[target].values())) for outcome in outcomes)
+    sys.stdout.write("---\n".join(main_files))

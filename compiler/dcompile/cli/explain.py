@@ -1,0 +1,113 @@
+"""Show each final value with the line that set it, and what it overrode.
+
+For each target, also show the machine and why it was picked, the nodes and their ranks, and what
+each node runs. Without --target, the job's own targets are shown.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Iterator
+
+from dcompile.cli import options
+from dcompile.cli.output import report
+from dcompile.cli.tables import print_heading, print_table
+from dcompile.config.composed import Composed, feeders
+from dcompile.config.nodes import Node
+from dcompile.credentials import mask
+from dcompile.diagnostics import display_path, has_errors, printable
+from dcompile.job import Job
+from dcompile.plan import Group, Plan
+from dcompile.problems import counted, dotted
+from dcompile.units import gib_text
+
+EXAMPLE = "dcompile explain job.yaml --target vertex hardware=h100x8"
+
+_MOST_NODES, _MOST_RANKS, _LONGEST_VALUE = 6, 8, 200
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_target(parser, "a platform to explain; may be repeated")
+    options.add_job_arguments(parser, "JOB", "the job file")
+
+
+def run(args: argparse.Namespace) -> int:
+    path, overrides = options.one_job(args.words)
+    outcome = options.compiler_for(args).compile(path, overrides, args.target)
+    report(outcome.diagnostics)
+    if has_errors(outcome.diagnostics) or not outcome.loaded:
+        return 1
+    composed = outcome.loaded.composed
+    print_table(("key", "value", "set at", "overrode"), _values(composed))
+    for name, plan in outcome.plans.items():
+        print()
+        print_heading(f"{name}: {_shape(plan)}")
+        print(mask("\n".join(_plan(plan)), composed.secrets))
+    if not outcome.plans:
+        print("\nAdd --target to see the machine, the ranks and the commands.")
+    return 0
+
+
+def _values(composed: Composed) -> Iterator[tuple[str, ...]]:
+    def value(node: Node) -> str:
+        plain = node.value and isinstance(node.value, str)
+        text = str(node.value) if plain else json.dumps(node.as_text(), ensure_ascii=False)
+        return printable(mask(text[:5000], composed.secrets)[:_LONGEST_VALUE]) + "..." * (
+            len(text) > _LONGEST_VALUE
+        )
+
+    for key, node in composed.root.leaves():
+        where = _where(node) + "".join(f", from {_where(used)}" for used in feeders(node))
+        lost = "; ".join(f"{value(old)} ({_where(old)})" for old in node.history())
+        yield printable(dotted(key)), value(node), where, lost
+
+
+def _where(node: Node) -> str:
+    place = node.key_place or node.place
+    path = place.source.path
+    return f"{printable(display_path(path))}:{place.line + 1}" if path else "command line"
+
+
+def _shape(plan: Plan) -> str:
+    starts = "each process" if plan.native else "each node"
+    return f"{counted(sum(group.replicas for group in plan.groups), 'node')}; the platform starts {starts}"
+
+
+def _plan(plan: Plan) -> Iterator[str]:
+    yield from dict.fromkeys(_machine(group) for group in plan.groups if group.machine)
+    yield ""
+    yield from _picture(plan)
+    for group in plan.groups:
+        yield f"\n  {'each ' * (group.replicas > 1)}{group.role} runs, with {' '.join(group.script.shell_argv[:-1])}:"
+        yield from (f"    # {name}={printable(value)}" for name, value in group.env.items())
+        yield from (f"    {printable(line)}" for line in group.script.text().splitlines())
+
+
+def _machine(group: Group) -> str:
+    machine = group.machine
+    assert machine
+    sizes = [f"{machine.cpus:g} vCPUs", gib_text(machine.memory)] if machine.cpus else []
+    sizes += [f"{machine.gpu}:{machine.gpus}"] if machine.gpus else []
+    return f"  machine: {machine.name} ({', '.join(sizes) or 'not in the catalogue'})\n  why: {machine.reason}"
+
+
+def _picture(plan: Plan) -> Iterator[str]:
+    roles = [group for group in plan.groups for _ in range(group.replicas)]
+    first = 0
+    for index, group in enumerate(roles):
+        name, count = (
+            plan.offer.hosts[index] if plan.offer.hosts else (group.role, group.job.processes)
+        )
+        if index < _MOST_NODES - 1 or index == len(roles) - 1:
+            yield f"  node {index:<{len(str(len(roles)))}}  {name:<8}  {_ranks(group.job, first, count)}"
+        elif index == _MOST_NODES - 1:
+            yield "  ..."
+        first += count
+
+
+def _ranks(job: Job, first: int, count: int) -> str:
+    if job.framework == "custom":
+        return "[the command]"
+    boxes = [f"[rank {rank}]" for rank in range(first, first + count)]
+    return " ".join(boxes if count <= _MOST_RANKS else [*boxes[:3], "...", boxes[-1]])

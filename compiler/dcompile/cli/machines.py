@@ -1,0 +1,82 @@
+"""List the machines that dcompile picks from, with the rows that the project adds."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+from dcompile import gpus
+from dcompile.cli.options import target_word
+from dcompile.cli.output import UsageError
+from dcompile.cli.tables import print_table
+from dcompile.config.compose import Workspace
+from dcompile.machines.catalogue import CLOUDS, DATE, Catalogue, Machine
+from dcompile.problems import BadValue, choose_from, listing
+from dcompile.units import gib_text
+
+EXAMPLE = "dcompile machines --target vertex --gpu H100"
+
+_NOTES = {
+    "cannot-train": "cannot train",
+    "unconfirmed": "unconfirmed, only if pinned",
+    "part-gpu": "part of a GPU, only if pinned",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--target", type=target_word, metavar="T", help=f"only this cloud: {', '.join(CLOUDS)}"
+    )
+    parser.add_argument("--gpu", metavar="MODEL", help="only this GPU, such as A100, H100:8 or 0")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.target and args.target not in CLOUDS:
+        raise UsageError(f"{args.target} runs on your own machines; use {listing(CLOUDS)}")
+    project = Workspace().project(Path.cwd())
+    catalogue = Catalogue(project.machines if project else None)
+    machines = {cloud: catalogue.rows(cloud) for cloud in CLOUDS if args.target in (None, cloud)}
+    if args.gpu:
+        machines = _with_gpu(machines, args.gpu)
+    rows = [(cloud, *row) for cloud, each in machines.items() for row in _rows(each)]
+    print_table(("target", "machine", "vCPUs", "memory", "GPU", "counts", "note"), rows)
+    print(f"catalogue of {DATE}", file=sys.stderr)
+    return 0
+
+
+def _with_gpu(
+    machines: dict[str, tuple[Machine, ...]], request: str
+) -> dict[str, tuple[Machine, ...]]:
+    try:
+        model, number = gpus.parse_gpu(request)
+    except BadValue as error:
+        raise UsageError(f"{error.message}; {error.hint}") from None
+    known = sorted({gpus.family(m.gpu) for each in machines.values() for m in each if m.gpu})
+    if model and gpus.family(model) not in known:
+        raise UsageError(f"no machine has {model} GPUs; {choose_from(model, known)}")
+    any_number = model and ":" not in request
+
+    def wanted(machine: Machine) -> bool:
+        return (not model or machine.gpu in gpus.variants(model)) and bool(
+            any_number or machine.gpus == number
+        )
+
+    return {cloud: tuple(filter(wanted, each)) for cloud, each in machines.items()}
+
+
+def _rows(machines: Sequence[Machine]) -> Iterator[tuple[str, ...]]:
+    for machine, same in groupby(machines, lambda machine: machine._replace(gpus=0)):
+        counts = ", ".join(str(each.gpus) for each in same if each.gpus)
+        ends = machine.ends and f"{'retired' if machine.retired else 'retires'} {machine.ends}"
+        note = ends or _NOTES.get(machine.status, "")
+        yield (
+            machine.name,
+            f"{machine.cpus:g}",
+            gib_text(machine.memory),
+            machine.gpu or "",
+            counts,
+            note,
+        )

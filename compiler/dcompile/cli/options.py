@@ -1,0 +1,96 @@
+"""The arguments that the commands on jobs share."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from pathlib import Path
+
+from dcompile.cli import COMMANDS
+from dcompile.cli.output import UsageError
+from dcompile.config.compose import Workspace
+from dcompile.config.files import SUFFIXES, absolute
+from dcompile.pipeline import Compiler
+from dcompile.problems import closest
+from dcompile.targets import TARGETS, known_target
+
+
+def add_job_arguments(parser: argparse.ArgumentParser, files: str, about: str) -> None:
+    parser.add_argument(
+        "words", nargs="*", metavar=f"{files} | key=value", help=f"{about}, and Hydra overrides"
+    )
+    add_reading_options(parser)
+
+
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config-dir",
+        action="append",
+        default=[],
+        type=_folder,
+        metavar="DIR",
+        help="another folder of config groups; may be repeated",
+    )
+    parser.add_argument("--allow-env", action="store_true", help="allow ${oc.env:NAME}")
+    parser.add_argument("--strict", action="store_true", help="treat warnings as errors")
+
+
+def add_target(parser: argparse.ArgumentParser, about: str) -> None:
+    parser.add_argument(
+        "--target",
+        action="append",
+        default=[],
+        type=target_word,
+        metavar="T",
+        help=f"{about}: {', '.join(TARGETS)}",
+    )
+
+
+def target_word(word: str) -> str:
+    try:
+        return known_target(word)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _folder(word: str) -> Path:
+    if not os.path.isdir(word):
+        raise argparse.ArgumentTypeError(f"there is no folder {word!r}")
+    return absolute(word)
+
+
+def compiler_for(args: argparse.Namespace) -> Compiler:
+    return Compiler(Workspace(args.config_dir, args.allow_env), args.strict)
+
+
+def split_words(words: list[str]) -> tuple[list[Path], list[str]]:
+    """The files, each once, and the overrides."""
+    files, overrides = [], []
+    for word in words:
+        is_config = word.lower().endswith(SUFFIXES)
+        if is_config and os.path.isfile(word):
+            files.append(absolute(word))
+        elif "=" in word or (word.startswith("~") and not is_config):
+            overrides.append(word)
+        elif os.path.exists(word):
+            files.append(absolute(word))
+        else:
+            raise UsageError(_no_such_file(word))
+    return list(dict.fromkeys(files)), overrides
+
+
+def one_job(words: list[str]) -> tuple[Path, list[str]]:
+    files, overrides = split_words(words)
+    if len(files) != 1:
+        raise UsageError("give one job file")
+    return files[0], overrides
+
+
+def _no_such_file(word: str) -> str:
+    folder = os.path.dirname(word)
+    beside = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+    guess = closest(
+        word,
+        [*COMMANDS, *(os.path.join(folder, name) for name in beside if name.endswith(SUFFIXES))],
+    )
+    return f"there is no file {word!r}" + (f"; did you mean {guess}?" if guess else "")

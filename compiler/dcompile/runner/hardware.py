@@ -1,0 +1,54 @@
+"""What this machine has."""
+
+from __future__ import annotations
+
+import os
+import random
+import re
+import socket
+import subprocess
+from itertools import takewhile
+from typing import NamedTuple
+
+
+class Hardware(NamedTuple):
+    cpus: int
+    gpus: tuple[str, ...]  # as CUDA_VISIBLE_DEVICES takes them
+
+
+def detect() -> Hardware:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return Hardware(cpus or 1, _gpus())
+
+
+def _gpus() -> tuple[str, ...]:
+    """Asked of the driver, since importing torch takes seconds."""
+    try:
+        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60)
+    except (OSError, subprocess.TimeoutExpired):
+        return ()
+    present = re.findall(r"(?m)^GPU (\d+):", listed.stdout)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None or not present:
+        return tuple(present)
+    # CUDA itself stops at the first entry that is not a device.
+    entries = map(str.strip, visible.split(","))
+    return tuple(
+        takewhile(lambda entry: entry in present or entry.startswith(("GPU-", "MIG-")), entries)
+    )
+
+
+def loopback() -> str:
+    return next((name for _, name in socket.if_nameindex() if name.startswith("lo")), "lo")
+
+
+def free_port() -> int:
+    """Below the range that the system hands out, so that no connection takes it meanwhile."""
+    for port in random.SystemRandom().sample(range(20000, 29000), 200):
+        with socket.socket() as probe:
+            try:
+                probe.bind(("", port))
+            except OSError:
+                continue
+            return port
+    raise OSError("no port between 20000 and 29000 is free")

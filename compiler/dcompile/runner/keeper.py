@@ -1,0 +1,117 @@
+"""Run one command for the supervisor: `python keeper.py SOCKET KIND COMMAND...`.
+
+A keeper stands above each node, and between the launcher and each rank. It hands the command's
+output to the supervisor, and reports its real status, which torchrun would turn into 1. When the
+supervisor hangs up, or dies, the keeper kills everything below it.
+
+It runs without site-packages, to start at once: import only the standard library.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+
+TERMINATE, RELEASE = b"T", b"R"
+_IDENTITY = ("DCOMPILE_NODE", "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+_SET_CHILD_SUBREAPER = 36
+
+
+def main(path: str, kind: str, command: list[str]) -> int:
+    _adopt_orphans()
+    if os.getpgrp() != os.getpid():
+        os.setpgid(0, 0)
+    # Signals for the group are meant for the command. A handler, unlike SIG_IGN, is not inherited.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1):
+        signal.signal(number, lambda number, frame: None)
+    link = socket.socket(socket.AF_UNIX)
+    link.connect(path)
+    (read_out, out), (read_err, err) = os.pipe(), os.pipe()
+    hello = {"kind": kind, "pid": os.getpid(), **{name: os.environ.get(name) for name in _IDENTITY}}
+    socket.send_fds(link, [json.dumps(hello).encode() + b"\n"], [read_out, read_err])
+    child = _start(command, out, err)
+    for descriptor in (read_out, out, read_err, err):
+        os.close(descriptor)
+    listener = threading.Thread(target=_obey, args=(link,))
+    listener.start()
+    status = _wait(child)
+    with contextlib.suppress(OSError):
+        link.sendall(f"{status}\n".encode())
+    # Until it is released the launcher sees a live rank, and so kills none of the others.
+    listener.join()
+    _kill_descendants()
+    return status
+
+
+def _start(command: list[str], out: int, err: int) -> int:
+    child = os.fork()
+    if child:
+        return child
+    try:
+        os.dup2(out, 1)
+        os.dup2(err, 2)
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
+            signal.signal(number, signal.SIG_DFL)
+        os.execvp(command[0], command)
+    except OSError as error:
+        os.write(2, os.fsencode(f"cannot start {command[0]}: {error.strerror}\n"))
+        os._exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+
+def _wait(child: int) -> int:
+    while True:
+        pid, status = os.wait()
+        if pid == child:
+            code = os.waitstatus_to_exitcode(status)
+            return code if code >= 0 else 128 - code
+
+
+def _obey(link: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        while (order := link.recv(1)) == TERMINATE:
+            os.killpg(0, signal.SIGTERM)
+        if order == RELEASE:
+            return
+    _kill_descendants()
+    os.killpg(0, signal.SIGKILL)
+
+
+def _adopt_orphans() -> None:
+    """On Linux, a process that detaches itself still stays below this one."""
+    if sys.platform == "linux":
+        with contextlib.suppress(ImportError, OSError):
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _kill_descendants() -> None:
+    """Each round's orphans become the next round's children."""
+    for _ in range(1000):
+        children = _children()
+        for pid in children:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        for pid in children:
+            with contextlib.suppress(OSError):
+                os.waitpid(pid, 0)
+        if not children:
+            return
+
+
+def _children() -> list[int]:
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
+            if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                found.append(int(name))
+    return found
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1], sys.argv[2], sys.argv[3:]))
