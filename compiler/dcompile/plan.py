@@ -30,7 +30,6 @@ class Feature(Enum):
     MEMORY = "resources.memory"
     DISK = "resources.disk"
     SHM = "resources.shm"
-    TIMEOUT = "timeout"
     SPOT = "spot"
     RESTARTS = "max_restarts"
 

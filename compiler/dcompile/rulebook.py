@@ -77,7 +77,6 @@ _WARNINGS = {
     "restarts-ignored": "Neither the target nor the framework can restart the job.",
     "shadowed-choice": "The job overrides a value of a group that was chosen on the command line.",
     "spot-ignored": "The target cannot be told to use spot machines.",
-    "timeout-ignored": "The target has no time limit.",
     "unexpanded-variable": "A `$NAME` stays text, though the job knows that variable.",
     "unknown-gpu": "The GPU model is a near miss of a known one.",
     "unknown-machine": "The pinned machine is not in the catalogue.",

@@ -99,9 +99,9 @@ class _Scanner:
                 operator, words = found[0], []
                 self.end_command(operator, depth)
                 continue
-            if not words and not depth:
-                self.code.commands.append(words)
             words.append(self.word(depth))
+            if len(words) == 1 and not depth:
+                self.code.commands.append(words)
             operator = ""
         if depth:
             raise _Fault("a parenthesis is never closed")

@@ -101,9 +101,7 @@ def log(message: str) -> None:
         print(message, flush=True)
 
 
-def main() -> int:
-    args = parse_args()
-    device = join_group()
+def run(args: argparse.Namespace, device: torch.device) -> int:
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     log(f"training with {dist.get_world_size()} processes on {device.type} ({dist.get_backend()})")
@@ -131,12 +129,18 @@ def main() -> int:
         # All ranks must leave together, whichever of them got the signal.
         if total(stop.is_set(), device):
             log(f"stopped after epoch {epoch}")
-            dist.destroy_process_group()
             return 128 + signal.SIGTERM
 
     log(f"held-out accuracy: {accuracy(model, test, device):.4f}")
-    dist.destroy_process_group()
     return 0
+
+
+def main() -> int:
+    status = run(parse_args(), join_group())
+    # gloo aborts if its threads are still releasing the last tensor when Python exits.
+    dist.barrier()
+    dist.destroy_process_group()
+    return status
 
 
 if __name__ == "__main__":

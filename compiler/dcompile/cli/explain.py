@@ -18,7 +18,8 @@ from dcompile.config.nodes import Node
 from dcompile.credentials import mask
 from dcompile.diagnostics import display_path, has_errors, printable
 from dcompile.job import Job
-from dcompile.plan import Group, Plan
+from dcompile.machines.catalogue import Machine
+from dcompile.plan import Plan
 from dcompile.problems import counted, dotted
 from dcompile.units import gib_text
 
@@ -70,26 +71,24 @@ def _where(node: Node) -> str:
 
 
 def _shape(plan: Plan) -> str:
-    starts = "each process" if plan.native else "each node"
-    return f"{counted(sum(group.replicas for group in plan.groups), 'node')}; the platform starts {starts}"
+    nodes = counted(sum(group.replicas for group in plan.groups), "node")
+    return f"{nodes}; the platform starts each {'process' if plan.native else 'node'}"
 
 
 def _plan(plan: Plan) -> Iterator[str]:
-    yield from dict.fromkeys(_machine(group) for group in plan.groups if group.machine)
+    yield from dict.fromkeys(_machine(group.machine) for group in plan.groups if group.machine)
     yield ""
     yield from _picture(plan)
     for group in plan.groups:
-        yield f"\n  {'each ' * (group.replicas > 1)}{group.role} runs, with {' '.join(group.script.shell_argv[:-1])}:"
+        yield f"\n  {'each ' * (group.replicas > 1)}{group.role} runs, with {group.script.shell}:"
         yield from (f"    # {name}={printable(value)}" for name, value in group.env.items())
         yield from (f"    {printable(line)}" for line in group.script.text().splitlines())
 
 
-def _machine(group: Group) -> str:
-    machine = group.machine
-    assert machine
-    sizes = [f"{machine.cpus:g} vCPUs", gib_text(machine.memory)] if machine.cpus else []
+def _machine(machine: Machine) -> str:
+    sizes = [f"{machine.cpus:g} vCPUs", gib_text(machine.memory)] if machine.cpus else ["unknown"]
     sizes += [f"{machine.gpu}:{machine.gpus}"] if machine.gpus else []
-    return f"  machine: {machine.name} ({', '.join(sizes) or 'not in the catalogue'})\n  why: {machine.reason}"
+    return f"  machine: {machine.name} ({', '.join(sizes)})\n  why: {machine.reason}"
 
 
 def _picture(plan: Plan) -> Iterator[str]:
@@ -100,7 +99,8 @@ def _picture(plan: Plan) -> Iterator[str]:
             plan.offer.hosts[index] if plan.offer.hosts else (group.role, group.job.processes)
         )
         if index < _MOST_NODES - 1 or index == len(roles) - 1:
-            yield f"  node {index:<{len(str(len(roles)))}}  {name:<8}  {_ranks(group.job, first, count)}"
+            number = str(index).ljust(len(str(len(roles))))
+            yield f"  node {number}  {name:<8}  {_ranks(group.job, first, count)}"
         elif index == _MOST_NODES - 1:
             yield "  ..."
         first += count

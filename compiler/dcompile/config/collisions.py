@@ -18,7 +18,7 @@ def explain_collision(node: Node, key: Key, expression: str) -> Refusal | None:
     place = node.place.narrow(expression)
     if expression.startswith("${{"):
         message = f"{expression} is an Azure ML or GitHub expression, which a job cannot hold"
-        hint = "declare data under mounts and write $NAME; put values under params and write ${params.x}"
+        hint = "put data under mounts and write $NAME; put values under params, for ${params.x}"
         return Refusal(Problem("foreign-expression", key, message, hint, place=place))
     found = _VARIABLE.match(expression)
     if not found:

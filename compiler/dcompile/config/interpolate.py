@@ -53,7 +53,7 @@ class Resolver:
         self._open: set[Key] = set()
 
     def resolve_all(self) -> Node | None:
-        """The tree without interpolations, or None if too many fail. One that fails is left empty."""
+        """The resolved tree, or None if too many values fail. One that fails is left empty."""
         try:
             return self._resolve(Found(self.root, ()), ())
         except RecursionError:

@@ -17,7 +17,7 @@ def composed_schema() -> Schema:
 
 
 def editor_schema() -> Schema:
-    """For one file before composition: any key may come from another file, any value from ${...}."""
+    """For one file: any key may come from another file, and any value from ${...}."""
     schema = _published(job_schema(), editor=True)
     schema["description"] = "A dcompile job, or a `# @package _global_` part of one."
     schema["properties"] = {"defaults": _DEFAULTS, **schema["properties"]}

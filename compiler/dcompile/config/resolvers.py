@@ -10,6 +10,7 @@ import os
 import re
 import warnings
 from functools import lru_cache
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from omegaconf import grammar_parser
@@ -97,6 +98,12 @@ class _Visitor(GrammarVisitor):
                 f"text with a nested ${{...}} or a resolver has a limit of {_LONGEST:,} characters"
             )
             raise refusal("limit", self.node.place, message)
+        brackets = (1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", text))
+        if (
+            max(accumulate(brackets, lambda depth, step: max(0, depth + step)), default=0)
+            > limits.DEPTH
+        ):
+            raise too_deep(self.node.place)
         return text
 
     def visitPrimitive(self, ctx: Any) -> Any:

@@ -27,7 +27,8 @@ _ELSEWHERE = {
     "accelerator_count gpu_type nvidia.com/gpu devices",
     "resources.cpu": "cpus vcpus vcpu cores num_cpus cpus_per_task",
     "resources.memory": "mem ram memory_gb mem_gb mem_mb",
-    "resources.disk": "disk_size disk_size_gb boot_disk_size_gb volume_size ephemeral_storage storage",
+    "resources.disk": "disk_size disk_size_gb boot_disk_size_gb volume_size "
+    "ephemeral_storage storage",
     "resources.shm": "shm_size shared_memory",
     "env": "envs environment_variables env_vars environ variables",
     "secrets": "env_from",

@@ -6,6 +6,7 @@ import re
 
 import yaml
 
+from dcompile.config.nodes import too_deep
 from dcompile.problems import Place, Problem, Source
 
 # What to look for on the lines concerned, the cause, and the cure. The first match wins.
@@ -38,7 +39,11 @@ _IN_THE_ERROR = (
     ),
     ("',' or ']'", "this [ ] list lacks a comma or its closing bracket", _QUOTE),
     ("',' or '}'", "this { } mapping lacks a comma or its closing brace", _QUOTE),
-    ("cannot start any token", "a value cannot start with this character", "put it in quotes"),
+    (
+        "cannot start any token|alphabetic or numeric",
+        "a value cannot start with this character",
+        "put it in quotes",
+    ),
     (
         "expected key|block end|expected '-'|document start",
         "this does not line up with the lines above, or follows a closed value",
@@ -65,6 +70,8 @@ def explain_syntax(error: yaml.MarkedYAMLError, source: Source, offset: int) -> 
                 here = Place(source, place.line, start, place.line, end)
                 return Problem("yaml-syntax", (), cause, cure, place=here)
     at = places[0] if places else source.start()
+    if "nesting depth" in said:  # the parser looks ahead, and has a limit of its own
+        return too_deep(at).problem
     for words, message, hint in _IN_THE_ERROR:
         if re.search(words, said):
             return Problem("yaml-syntax", (), message, hint, place=at)

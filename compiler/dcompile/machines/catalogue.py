@@ -12,7 +12,7 @@ from dcompile import units
 from dcompile.gpus import parse_gpu
 from dcompile.job import Gpu
 
-# End dates are compared with this and never with the clock, so that output does not change by itself.
+# End dates are compared with this, never with the clock, so that output does not change by itself.
 DATE = "2026-08-22"
 CLOUDS = ("vertex", "azureml")
 

@@ -17,7 +17,6 @@ _LACKING = {
     Feature.MEMORY: _NOT_RESERVED,
     Feature.DISK: _NOT_RESERVED,
     Feature.SHM: _NOT_RESERVED,
-    Feature.TIMEOUT: ("timeout-ignored", "has no time limit, so timeout is ignored"),
     Feature.SPOT: ("spot-ignored", "cannot be told to use spot machines, so spot is ignored"),
     Feature.RESTARTS: ("restarts-ignored", "cannot restart a {framework} job that fails"),
 }
@@ -31,7 +30,6 @@ def _used(job: Job) -> dict[Feature, object]:
         Feature.MEMORY: job.resources.memory,
         Feature.DISK: job.resources.disk,
         Feature.SHM: job.resources.shm,
-        Feature.TIMEOUT: job.timeout,
         Feature.SPOT: job.spot,
         Feature.RESTARTS: job.max_restarts,
     }

@@ -117,9 +117,7 @@ class Run:
     def interruption(self) -> Ending | None:
         if self.supervisor.signals:
             number = self.supervisor.signals[0]
-            say(
-                f"stopping; the processes have {units.duration_text(self.grace)}, or until another Ctrl-C"
-            )
+            say(f"stopping within {units.duration_text(self.grace)}; Ctrl-C again kills at once")
             return Ending(128 + number, f"interrupted by {signal.Signals(number).name}")
         if self.job.timeout and time.monotonic() > self.deadline:
             return Ending(

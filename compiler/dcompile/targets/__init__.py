@@ -17,7 +17,7 @@ class Platform(Protocol):
     """Anything that a job can be planned for."""
 
     def machine(self, job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine | None:
-        """The machine for one node. Raises Refusal if there is none; adds warnings to `problems`."""
+        """One node's machine. Raises Refusal if there is none; adds warnings to `problems`."""
 
     def offer(self, job: Job) -> Offer: ...
 

@@ -27,14 +27,14 @@ def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine 
 
 def offer(job: Job) -> Offer:
     settings = job.section("azureml")
-    honours = {Feature.CODE, Feature.CPU, Feature.MEMORY, Feature.SHM, Feature.TIMEOUT}
+    honours = {Feature.CODE, Feature.CPU, Feature.MEMORY, Feature.SHM}
     return Offer(
         title="Azure ML",
         # With one process for each node, the distribution sets the three variables.
         wiring=lambda role: Wiring(),
         honours=frozenset(honours if "compute" in settings else {*honours, Feature.SPOT}),
         hints={
-            Feature.SPOT: "a cluster's own tier decides; leave azureml.compute out to go serverless",
+            Feature.SPOT: "the cluster's tier decides; without azureml.compute it is serverless",
             Feature.DISK: "the VM size fixes the disk",
         },
         native=frozenset({Meeting.TORCH}),

@@ -1,4 +1,4 @@
-"""Machines of one's own: a DeepSpeed hostfile, and a script that starts the job on them over ssh."""
+"""Machines of one's own: a DeepSpeed hostfile, and a script that starts the job over ssh."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def offer(job: Job) -> Offer:
     return Offer(
         title="the hostfile target",
         wiring=lambda role: Wiring(),  # launch.sh sends it to each host
-        honours=frozenset({Feature.TIMEOUT}),
+        honours=frozenset(),
         hints={Feature.CODE: "put it on the hosts, and set workdir to its folder there"},
         needs_image=False,
         uneven=True,

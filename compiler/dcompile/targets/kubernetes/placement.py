@@ -76,7 +76,7 @@ def _model_to_select(job: Job) -> str | None:
 
 
 def aks_machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine | None:
-    """AKS labels no GPU model, so there the VM size stands for it. A pod may take part of a node."""
+    """AKS labels no GPU model, so the VM size stands for it. A pod may take part of a node."""
     model, needs = _model_to_select(job), job.resources
     if not model or job.section("k8s")["provider"] != "aks":
         return None

@@ -22,7 +22,6 @@ def base_offer(job: Job, title: str, wiring: Callable[[str], Wiring]) -> Offer:
         Feature.MEMORY,
         Feature.DISK,
         Feature.SHM,
-        Feature.TIMEOUT,
         Feature.RESTARTS,
     }
     settings = job.section("k8s")

@@ -85,9 +85,7 @@ def offer(job: Job) -> Offer:
     return Offer(
         title="Vertex",
         wiring=partial(_wiring, job),
-        honours=frozenset(
-            {Feature.CPU, Feature.MEMORY, Feature.DISK, Feature.TIMEOUT, Feature.SPOT}
-        ),
+        honours=frozenset({Feature.CPU, Feature.MEMORY, Feature.DISK, Feature.SPOT}),
         hints={Feature.CODE: "build it into the image"},
         pools=True,
         carries=_carries,
