@@ -1,0 +1,41 @@
+# Each target sets up what it needs, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+
+.PHONY: demo test lint format generate
+
+demo: .venv/demo
+	$(BIN)/dcompile examples/digits/job.yaml -o build/demo \
+	  --target vertex --target azureml --target k8s --target hostfile
+	rm -rf build/demo/checkpoints
+	$(BIN)/dcompile run examples/digits/job.yaml args.checkpoint-dir=../../build/demo/checkpoints
+
+test: .venv/dev
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+# Rewrites the golden files and the generated pages of the docs.
+generate: .venv/dev
+	DCOMPILE_REGENERATE=1 $(BIN)/pytest -q tests/golden tests/docs/test_generated.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/demo: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable '.[demo]'
+	touch $@
+
+# DeepSpeed looks for torch while it installs.
+.venv/dev: .venv/demo
+	DS_BUILD_OPS=0 $(INSTALL) --editable '.[dev]'
+	touch $@

@@ -1,0 +1,45 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.folder import Folder
+
+# HYPOTHESIS_PROFILE=search looks for new failures; the default run is the same every time.
+_COMMON = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
+settings.register_profile("seeded", derandomize=True, max_examples=150, **_COMMON)
+settings.register_profile("search", derandomize=False, max_examples=3000, **_COMMON)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working folder, with ways to write jobs into it and to run dcompile there."""
+    work = tmp_path / "work"
+    work.mkdir()
+    monkeypatch.chdir(work)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("DCOMPILE_DEBUG", "1")
+    return Folder(work)
+
+
+@pytest.fixture(autouse=True)
+def no_gpus_unless_marked(request, monkeypatch):
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"CI allows no skips: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"CI allows no skips: {report.longrepr[-1]}"
+    return report

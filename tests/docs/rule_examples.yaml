@@ -1,0 +1,68 @@
+# One example for each rule; docs/rules.md is made from these. A job gets a name, an image and a
+# command unless it has them. The target is k8s unless it is given.
+args-unreachable: {job: "command: python train.py && echo done\nargs: {lr: 3e-4}"}
+code-not-shipped: {job: "code: ."}
+command-starts-with-flag: {job: "command: |\n  python train.py\n  --lr 3e-4"}
+credential-in-env: {job: "env:\n  DB_PASSWORD: correct-horse"}
+defaults-cycle: {job: "defaults: [a]", files: {a.yaml: "defaults: [b]", b.yaml: "defaults: [a]"}}
+defaults-list: {job: "defaults: {size: small}"}
+disk-size: {target: vertex, job: "resources: {disk: 50Gi}"}
+duplicate-host: {target: hostfile, job: "hosts: ['gpu[1-3]', gpu2]"}
+duplicate-key: {job: "nodes: 2\nnodes: 4"}
+duplicate-name: {job: "name: sft", files: {other.yaml: "name: sft\nimage: acme.io/a:1\ncommand: ls"}, args: [other.yaml]}
+encoding: {job: 'env: {SEPARATOR: "\0"}'}
+env-not-allowed: {job: "image: acme.io/train:${oc.env:TAG}"}
+flex-start: {target: vertex, job: "resources: {gpu: T4}\nvertex: {flex_start: true}"}
+foreign-expression: {job: "command: python train.py --out ${HOME}/runs"}
+format-version: {job: "version: 2"}
+gpu-count: {target: vertex, job: "resources:\n  gpu: H100:3"}
+gpu-model: {target: azureml, job: "resources:\n  gpu: H1000:8"}
+gpu-model-ignored: {job: "resources:\n  gpu: H100:8"}
+idle-gpus: {job: "nproc_per_node: 1\nresources: {gpu: 4}"}
+image-reference: {job: "image: acme.io/Trainer:1"}
+interpolation: {job: "description: run of ${now:%Y-%m-%d}"}
+invalid-name: {job: "name: My_Job"}
+invalid-value: {job: "framework: pytoch"}
+job-key-in-env: {job: "defaults: [env: prod]", files: {env/prod.yaml: "nodes: 8"}}
+label: {target: vertex, job: "labels: {team: ML Platform}"}
+launcher-in-command: {job: "command: torchrun --nproc_per_node 8 train.py"}
+limit: {job: "nodes: 1000000"}
+machine-retired: {target: azureml, job: "azureml: {instance_type: Standard_NC24s_v3}"}
+machine-retiring: {target: azureml, job: "azureml: {instance_type: Standard_DS3_v2}"}
+machine-unfit: {target: vertex, job: "vertex: {machine_type: n1-standard-2}"}
+manifest-as-job: {job: "apiVersion: batch/v1\nkind: Job"}
+many-problems: {job: "env:\n  A0: ???\n  # and 200 more like it", repeat: "  A{}: ???"}
+merge-conflict: {job: "defaults: [base]\nargs: [--fast]", files: {base.yaml: "args: {lr: 1}"}}
+missing-config: {job: "defaults: [size: smal]", files: {size/small.yaml: "# @package _global_\nnodes: 1"}}
+missing-folder: {target: azureml, job: "code: scr"}
+missing-key: {job: "nodes: {min: 2}"}
+missing-unit: {job: "resources: {memory: 16}"}
+missing-value: {job: "image: ???"}
+name-length: {job: "name: a-name-that-is-just-too-long-once-the-index-of-a-pod-is-added\nnodes: 16"}
+no-machine: {target: azureml, job: "resources: {gpu: T4, memory: 900Gi}"}
+not-a-job: {job: "defaults: [notes]", files: {notes.yaml: "nodes=2"}}
+not-elastic: {target: vertex, job: "nodes: 2:4"}
+outside-project: {target: azureml, job: "code: ..", files: {dcompile.yaml: "targets: [azureml]"}}
+override: {job: "params: {model: llama}", args: [params.modle=qwen]}
+pasted-character: {job: "command: python train.py \u2014lr 3e-4"}
+patch: {job: "k8s:\n  patch:\n    - {op: remove, path: /spec/suspend}"}
+reserved-variable: {job: "env: {WORLD_SIZE: 4}"}
+resource-ignored: {target: vertex, job: "resources: {shm: 8Gi}"}
+restarts-ignored: {target: vertex, job: "framework: custom\nmax_restarts: 3"}
+shadowed-choice: {job: "defaults: [size: big, _self_]\nnodes: 4", files: {size/big.yaml: "# @package _global_\nnodes: 8"}, args: [size=big]}
+shell-syntax: {job: "setup: echo it's ready"}
+shm-above-memory: {job: "resources: {memory: 16Gi, shm: 32Gi}"}
+spot-ignored: {job: "spot: true"}
+toleration: {job: "k8s:\n  tolerations: [{key: pool, operator: Exists, value: gpu}]"}
+too-few-hosts: {target: hostfile, job: "nodes: 4\nhosts: [a, b]"}
+too-large: {target: vertex, job: "env:\n  A0: x\n  # and 200 more like it", repeat: "  A{}: x"}
+too-many-processes: {job: "nproc_per_node: 16\nresources: {gpu: 8}"}
+unexpanded-variable: {job: "env: {OUT: /runs}\nargs: {out: $OUT}"}
+unknown-gpu: {target: hostfile, job: "resources: {gpu: H1000}"}
+unknown-key: {job: "num_nodes: 4"}
+unknown-machine: {target: vertex, job: "vertex: {machine_type: n9-standard-8}"}
+unknown-reference: {job: "params: {model: llama}\ndescription: ${params.modl}"}
+unknown-rule: {job: "ignore: [idle-gpu]"}
+unreadable-file: {job: "nodes: 2", files: {dcompile.yaml: "machines: site.yaml"}}
+vertex-setting: {target: vertex, job: "resources:\n  gpu: GB200:4"}
+yaml-syntax: {job: "command: echo loss: 3"}

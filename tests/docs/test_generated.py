@@ -1,0 +1,150 @@
+"""The reference pages are made from the schemas and the code, and each rule's example is run."""
+
+import json
+from pathlib import Path
+
+import yaml
+
+from dcompile.cli import COMMANDS, parser_for
+from dcompile.config import schema as schemas
+from dcompile.problems import dotted
+from dcompile.rulebook import RULES
+from tests.support.folder import ROOT, Folder
+from tests.support.generated import assert_current
+
+NOTE = "<!-- Made by `make generate`. -->\n"
+TYPES = {
+    "string": "text",
+    "integer": "whole number",
+    "boolean": "switch",
+    "array": "list",
+    "object": "mapping",
+}
+FORMATS = {
+    "size": "size",
+    "time-span": "duration",
+    "cpus": "number",
+    "nodes": "whole number or range",
+}
+
+
+def table(headers, rows):
+    lines = [headers, ["---"] * len(headers), *rows]
+    return "".join(
+        "| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |\n" for line in lines
+    )
+
+
+def values_of(schema):
+    if "enum" in schema:
+        return ", ".join(f"`{choice}`" for choice in schema["enum"])
+    kinds = schemas.types_of(schema)
+    if "string" in kinds:
+        kinds = [kind for kind in kinds if kind in ("string", "array", "object")]
+    return FORMATS.get(schema.get("format")) or " or ".join(
+        TYPES[kind] for kind in kinds if kind in TYPES
+    )
+
+
+def key_table(keys, required=()):
+    def default(key, schema):
+        shown = json.dumps(schema["default"]).replace('"', "") if "default" in schema else None
+        return "required" if dotted(key) in required else f"`{shown}`" if shown else ""
+
+    rows = [
+        [f"`{dotted(key).replace('[0]', '[]')}`", values_of(s), default(key, s), s["description"]]
+        for key, s in keys
+    ]
+    return table(["Key", "Value", "Default", "Meaning"], rows)
+
+
+def test_the_job_reference():
+    job = schemas.job_schema()
+    keys = list(schemas.keys_of(job))
+    sections = [
+        name for name, part in job["properties"].items() if part["description"].startswith("For ")
+    ]
+    page = [
+        f"# Keys\n\n{NOTE}\n[Writing a job](jobs.md) explains values, arguments and composition.\n"
+    ]
+    page += [
+        "## The job\n",
+        key_table([(k, s) for k, s in keys if k[0] not in sections], job["required"]),
+    ]
+    for name in sections:
+        page += [f"## `{name}`\n\n{job['properties'][name]['description']}\n"]
+        page += [key_table([(k, s) for k, s in keys if k[0] == name and len(k) > 1])]
+    page += ["## `dcompile.yaml`\n", key_table(schemas.keys_of(schemas.load("project.json")))]
+    rows = schemas.at(schemas.load("machines.json"), ("vertex", 0))
+    page += [
+        "## A row of the `machines` file\n",
+        key_table(schemas.keys_of(rows), rows["required"]),
+    ]
+    assert_current(ROOT / "docs/keys.md", "\n".join(page))
+
+
+def rule_section(folder, name, example):
+    shown = {"job.yaml": example["job"], **example.get("files", {})}
+    repeated = (
+        "".join("\n" + example["repeat"].format(n) for n in range(1, 201))
+        if "repeat" in example
+        else ""
+    )
+    folder.write(shown)
+    folder.job(example["job"] + repeated)
+    words = [
+        "check",
+        "job.yaml",
+        *example.get("args", ()),
+        "--target",
+        example.get("target", "k8s"),
+    ]
+    found = json.loads(folder.cli(*words, "--output-format", "json").out)
+    assert (name, RULES[name].severity) in [(d["rule"], d["severity"]) for d in found], found
+    assert len(found) == 1 or name == "many-problems", found
+    lines = folder.cli(*words).err.splitlines()[:-1]
+    printed = "\n".join(
+        [line for line in lines if f"[{name}]" in line] if len(found) > 1 else lines
+    )
+    files = "\n\n".join(
+        f"# {path}\n{text}" if len(shown) > 1 else text for path, text in shown.items()
+    )
+    return (
+        f"### {name}\n\n{RULES[name].summary}\n\n```yaml\n{files}\n```\n\n"
+        f"```text\n$ dcompile {' '.join(words)}\n{printed}\n```\n"
+    )
+
+
+def test_every_rule_has_an_example_that_breaks_it(folder, monkeypatch):
+    examples = yaml.safe_load(Path(__file__).with_name("rule_examples.yaml").read_text("utf-8"))
+    assert sorted(examples) == sorted(RULES)
+    page = [
+        f"# Rules\n\n{NOTE}\nAn error stops the job from compiling. A warning does so only under `--strict`,"
+        " and `ignore`\nin the job or the project silences it. The examples leave out `name`, `image` and `command`\n"
+        "where they do not matter.\n"
+    ]
+    for severity in ("error", "warning"):
+        page.append(f"## {severity.capitalize()}s\n")
+        for name in sorted(name for name, rule in RULES.items() if rule.severity == severity):
+            (folder / name).mkdir()
+            monkeypatch.chdir(folder / name)
+            page.append(rule_section(Folder(folder / name), name, examples[name]))
+    assert_current(ROOT / "docs/rules.md", "\n".join(page))
+
+
+def test_the_command_reference():
+    page = [
+        f"# Commands\n\n{NOTE}\n[Using dcompile](usage.md) has the exit statuses and the output formats.\n"
+    ]
+    for name in (None, *COMMANDS):
+        parser = parser_for(name)
+        actions = [action for action in parser._actions if action.dest != "help"]
+        rows = [[f"`{spelling(action)}`", action.help] for action in actions]
+        page.append(f"## `{parser.prog}`\n\n{parser.description.strip()}\n")
+        page += [table(["Argument", "Meaning"], rows)] if rows else []
+    assert_current(ROOT / "docs/commands.md", "\n".join(page))
+
+
+def spelling(action):
+    value = action.metavar or "|".join(action.choices or ())
+    return f"{', '.join(action.option_strings)} {value}".strip()

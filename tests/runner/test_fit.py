@@ -1,0 +1,68 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dcompile.job import Gpu, Job, Resources
+from dcompile.runner.fit import fit
+from dcompile.runner.hardware import Hardware
+from tests.support.folder import PROGRAMS, active_environment
+
+
+def fitted(nodes, processes, gpus, cpus, present):
+    resources = Resources(None if gpus is None else Gpu(None, gpus))
+    job = Job(
+        "j", "x", Path(), "j.yaml", nodes=nodes, nproc_per_node=processes, resources=resources
+    )
+    return fit(job, Hardware(cpus, tuple(map(str, range(present)))))
+
+
+@pytest.mark.parametrize(
+    ("asked", "machine", "expected"),
+    [
+        ((2, None, 2), (2, 4), (2, 2, "01 23")),
+        ((4, None, 8), (2, 8), (2, 4, "0123 4567")),
+        ((4, None, 8), (2, 3), (3, 1, "0 1 2")),
+        ((2, None, 8), (2, 1), (1, 1, "0")),
+        ((1, None, 8), (2, 4), (1, 4, "0123")),
+        ((2, 2, 4), (2, 4), (2, 1, "01 23")),
+        ((2, 1, None), (2, 2), (2, 1, "0 1")),
+        ((2, 1, None), (2, 1), (2, 1, "")),
+        ((1, 1, 0), (2, 8), (1, 1, "")),
+        ((2, None, 4), (1, 0), (2, 4, "")),
+        ((4, None, 8), (1, 0), (2, 1, "")),
+        ((4, None, 8), (16, 0), (2, 8, "")),
+        ((4, None, 8), (32, 0), (4, 8, "")),
+    ],
+)
+def test_shapes(asked, machine, expected):
+    job, devices, _ = fitted(*asked, *machine)
+    assert (job.nodes, job.processes, " ".join(map("".join, devices)).strip()) == expected
+
+
+@given(st.integers(1, 40), st.integers(1, 8), st.integers(1, 64), st.integers(1, 16))
+def test_no_gpu_is_shared_and_none_is_lacking(nodes, gpus, cpus, present):
+    job, devices, shrunk = fitted(nodes, None, gpus, cpus, present)
+    given_out = [device for node in devices for device in node]
+    assert len(set(given_out)) == len(given_out) == job.nodes * job.processes
+    assert shrunk == (nodes * gpus > present)
+    assert job.nodes >= min(2, nodes, present)
+
+
+@pytest.mark.parametrize(
+    ("visible", "expected"), [("3,1,2,0", ["3,1", "2,0"]), ("2,0,-1,1", ["2", "0"])]
+)
+def test_each_node_sees_its_share_of_the_visible_gpus(folder, visible, expected):
+    folder.write(
+        {
+            "bin/nvidia-smi": '#!/bin/sh\nfor i in 0 1 2 3; do echo "GPU $i: Test (UUID: GPU-$i)"; done'
+        }
+    )
+    (folder / "bin/nvidia-smi").chmod(0o755)
+    folder.job(
+        framework="custom", command=f"python {PROGRAMS}/report.py", nodes=2, resources={"gpu": 2}
+    )
+    path = f"{folder / 'bin'}:{active_environment()['PATH']}"
+    assert folder.spawn("run", "job.yaml", PATH=path, CUDA_VISIBLE_DEVICES=visible).status == 0
+    assert [report["env"]["CUDA_VISIBLE_DEVICES"] for report in folder.reports()] == expected

@@ -1,0 +1,70 @@
+import pytest
+import yaml
+
+from tests.support.vendors import parse_azureml
+
+
+def body_of(folder, *overrides):
+    return parse_azureml(folder.files("azureml", *overrides), folder)
+
+
+def test_azure_starts_each_process_itself(folder):
+    folder.job("nodes: 4\nresources: {gpu: 'H100:8'}\nargs: {lr: 1e-4}")
+    body = body_of(folder)
+    assert body["command"] == "python train.py --lr 1e-4"
+    assert body["distribution"] == {"distributionType": "PyTorch", "processCountPerInstance": 8}
+    assert body["resources"]["instanceCount"] == 4
+    assert body["resources"]["instanceType"] == "Standard_ND96isr_H100_v5"
+
+
+@pytest.mark.parametrize("override", ["setup=pip install .", "max_restarts=2"])
+def test_a_launcher_starts_once_per_node(folder, override):
+    folder.job("nodes: 2\nnproc_per_node: 4")
+    body = body_of(folder, override)
+    assert "torchrun --nnodes=2 --nproc_per_node=4" in body["command"]
+    assert body["distribution"]["processCountPerInstance"] == 1
+
+
+def test_every_setting_reaches_the_request(folder):
+    folder.job("""
+        description: "yes: it's \\n two lines"
+        resources: {shm: 1.5Gi}
+        timeout: 2d
+        spot: true
+        labels: {run: 012}
+        azureml: {experiment: 2024, identity: user_identity, environment: "trainer:3", patch: {tags: {b: c}}}
+    """)
+    body = body_of(folder)
+    assert (body["displayName"], body["experimentName"]) == ("demo", "2024")
+    assert body["description"] == "yes: it's \n two lines"
+    assert body["tags"] == {"run": "012", "b": "c"}
+    assert body["resources"]["shmSize"] == "1536m"
+    assert body["limits"]["timeout"] == "P2D"
+    assert body["queueSettings"]["jobTier"].lower() == "spot"
+    assert body["identity"]["identityType"] == "UserIdentity"
+    assert body["environmentId"] == "trainer:3"
+
+
+@pytest.mark.parametrize("compute", ["gpu-cluster", "azureml:gpu-cluster"])
+def test_a_cluster_fixes_the_size(folder, compute):
+    folder.job(azureml={"compute": compute}, resources={"gpu": 4})
+    body = body_of(folder)
+    assert (body["computeId"], body["distribution"]["processCountPerInstance"]) == (
+        "gpu-cluster",
+        4,
+    )
+    assert "instanceType" not in body["resources"]
+    assert folder.rules("azureml") == []
+    assert folder.rules("azureml", "spot=true") == ["spot-ignored"]
+
+
+def test_code_is_relative_to_where_the_file_is_read(folder):
+    folder.write({"jobs/src/train.py": ""})
+    folder.job("code: src", file="jobs/a.yaml")
+    assert yaml.safe_load(folder.cli("jobs/a.yaml", "--target", "azure").out)["code"] == "jobs/src"
+    folder.cli("jobs/a.yaml", "--target", "azure", "-o", "out")
+    text = (folder / "out/azureml/demo/job.yaml").read_text()
+    assert (
+        parse_azureml({"job.yaml": text}, folder / "out/azureml/demo")["codeId"]
+        == "../../../jobs/src"
+    )

@@ -1,0 +1,154 @@
+"""What compiles, starts: the rendered commands run, form one group, and get the user's text."""
+
+import pytest
+from hypothesis import Phase, example, given, settings
+from hypothesis import strategies as st
+
+from tests.support.folder import PROGRAMS, literally
+from tests.support.platforms import play
+
+PLACES = ["vertex", "azureml", "k8s", "hostfile", "local"]
+REPORT = ["python", str(PROGRAMS / "report.py")]
+ALL_REDUCE = ["python", str(PROGRAMS / "all_reduce.py")]
+HARD = [
+    *(
+        "",
+        " ",
+        "'",
+        '"',
+        "\\",
+        "\\n",
+        "%s",
+        "a b",
+        "\n",
+        "a\n\n",
+        "\r",
+        "\t",
+        "\x01",
+        "\x7f",
+        "#",
+        "*",
+    ),
+    *("$", "$$", "$$$", "$(NNODES)", "$$(X)", "${NNODES}", "$HOME", "`id`", "!!", "~", ";", "&"),
+    *(
+        "$local_rank",
+        "${local_rank}",
+        "${{inputs.x}}",
+        "{inputs.x}",
+        "{outputs.x}",
+        "{search_space.x}",
+    ),
+    *(
+        "--m",
+        "--log",
+        "--",
+        "-",
+        "\U0001f680",
+        "\u2028",
+        "\x85",
+        "\ufeff",
+        "no",
+        "1e3",
+        "08",
+        "null",
+    ),
+    *("END_OF_SCRIPT", "\nEND_OF_SCRIPT\n", "\n---\n", "{{ x }}", "{% x %}"),
+]
+characters = st.characters(codec="utf-8", exclude_characters="\0")
+texts = st.lists(st.sampled_from(HARD) | st.text(characters, max_size=4), max_size=4).map("".join)
+texts = texts.filter(lambda text: text != "???")
+
+
+def hosts(count):
+    return [f"host{index}" for index in range(count)]
+
+
+def assert_text_arrives(folder, place, words, **keys):
+    env = {f"V{index}": word for index, word in enumerate(words)}
+    folder.job(
+        **{"command": REPORT, **keys},
+        args=[literally(word) for word in words],
+        env={name: literally(word) for name, word in env.items()},
+    )
+    [report] = play(folder, place)
+    assert report["argv"] == words
+    assert {name: report["env"].get(name) for name in env} == env
+
+
+@pytest.mark.parametrize("place", PLACES)
+@settings(max_examples=30)
+@given(
+    words=st.lists(texts, max_size=8), shell=st.sampled_from(["bash", "sh"]), as_line=st.booleans()
+)
+@example(words=HARD, shell="sh", as_line=False)
+def test_any_text_reaches_the_node(folder, place, words, shell, as_line):
+    line = {"command": f'true && {" ".join(REPORT)} "$@"'} if as_line else {}
+    assert_text_arrives(folder, place, words, framework="custom", shell=shell, **line)
+
+
+@pytest.mark.parametrize("place", PLACES)
+@settings(max_examples=2, phases=[Phase.generate])
+@given(words=st.lists(texts, min_size=30, max_size=30))
+def test_any_text_passes_torchrun(folder, place, words):
+    # One example in effect goes straight through torchrun, the other through a shell after it.
+    after = {"command": f"X=1 {' '.join(REPORT)}", "setup": "true"} if any(words) else {}
+    assert_text_arrives(folder, place, HARD + words, **after)
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize(("nodes", "each"), [(1, 1), (3, 1), (2, 2)])
+def test_every_rank_joins_one_all_reduce(folder, place, nodes, each):
+    args = ["$RANK", "$LOCAL_RANK", "n$NODE_RANK/$NNODES", "$NPROC_PER_NODE", "$$RANK", "$RANKS"]
+    folder.job(
+        command=ALL_REDUCE,
+        nproc_per_node=each,
+        hosts=hosts(nodes),
+        args=args,
+        env={"OUT": "r$RANK"},
+    )
+    reports = play(folder, place)
+    assert [report["total"] for report in reports] == [2 ** (nodes * each) - 1] * (nodes * each)
+    for rank, report in enumerate(reports):
+        node, local = divmod(rank, each)
+        assert report["argv"] == [
+            str(rank),
+            str(local),
+            f"n{node}/{nodes}",
+            str(each),
+            "$RANK",
+            "$RANKS",
+        ]
+        found = [
+            report["env"][name] for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "NODE_RANK", "OUT")
+        ]
+        assert found == [str(nodes * each), str(each), str(node), f"r{rank}"]
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_setup_runs_once_per_node_and_its_exports_arrive(folder, place):
+    setup = ["echo ran >>setup.log  # a comment", "export FROM_SETUP=$(echo \\${GIVEN})-$((1 + 1))"]
+    folder.job(
+        framework="custom", command=REPORT, hosts=hosts(2), setup=setup, env={"GIVEN": "it's"}
+    )
+    reports = play(folder, place)
+    assert [report["env"]["FROM_SETUP"] for report in reports] == ["it's-2"] * 2
+    assert [report["env"]["NODE_RANK"] for report in reports] == ["0", "1"]
+    assert (folder / "setup.log").read_text() == "ran\n" * (1 if place == "local" else 2)
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize(
+    "keys", [{"setup": ["false", "true"]}, {"setup": "false | cat"}, {"command": "false | cat"}]
+)
+def test_a_failing_step_fails_the_node(folder, place, keys):
+    folder.job(**{"framework": "custom", "command": REPORT, **keys})
+    with pytest.raises(AssertionError):
+        play(folder, place)
+    assert not folder.reports()
+
+
+@pytest.mark.parametrize("place", ["vertex", "local"])
+def test_a_static_group_forms_again_after_a_failure(folder, place):
+    folder.job(command=ALL_REDUCE, nodes=2, max_restarts=1, env={"FAIL_ONCE": "1"})
+    assert [report["total"] for report in play(folder, place)] == [3, 3]
+    assert (folder / "failed-once").exists()

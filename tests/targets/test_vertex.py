@@ -1,0 +1,98 @@
+import pytest
+
+from tests.support.vendors import parse_vertex
+
+
+def spec_of(folder, *overrides):
+    return parse_vertex(folder.files("vertex", *overrides)).job_spec
+
+
+@pytest.mark.parametrize(("nodes", "replicas"), [(1, [1]), (2, [1, 1]), (8, [1, 7])])
+def test_one_chief_and_the_rest_workers(folder, nodes, replicas):
+    folder.job(nodes=nodes)
+    pools = spec_of(folder).worker_pool_specs
+    assert [pool.replica_count for pool in pools] == replicas
+    assert {pool.machine_spec.machine_type for pool in pools} == {"n1-standard-4"}
+
+
+def test_every_setting_reaches_the_request(folder):
+    folder.job("""
+        resources: {gpu: "H100:8", disk: 500G}
+        timeout: 1h30m
+        labels: {team: ml, run: 012}
+        vertex:
+          project: acme
+          region: us-central1
+          disk_type: Hyperdisk-Balanced
+          service_account: a@acme.iam.gserviceaccount.com
+          network: projects/1/global/networks/n
+          output_dir: gs://acme/runs
+          tensorboard: projects/1/locations/us-central1/tensorboards/2
+          reservation: projects/acme/zones/us-central1-a/reservations/r
+          patch: {enableWebAccess: true}
+    """)
+    files = folder.files("vertex")
+    request = parse_vertex(files)
+    spec, [pool] = request.job_spec, request.job_spec.worker_pool_specs
+    assert (request.display_name, dict(request.labels)) == ("demo", {"team": "ml", "run": "012"})
+    assert (pool.disk_spec.boot_disk_type, pool.disk_spec.boot_disk_size_gb) == (
+        "hyperdisk-balanced",
+        500,
+    )
+    assert pool.machine_spec.reservation_affinity.values == [
+        "projects/acme/zones/us-central1-a/reservations/r"
+    ]
+    assert spec.scheduling.timeout.seconds == 5400
+    assert spec.base_output_directory.output_uri_prefix == "gs://acme/runs"
+    assert all([spec.service_account, spec.network, spec.tensorboard, spec.enable_web_access])
+    assert (
+        "--project=acme --region=us-central1 --display-name=demo --labels=team=ml,run=012"
+        in files["config.yaml"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("override", "strategy"), [("spot=true", "SPOT"), ("vertex.flex_start=true", "FLEX_START")]
+)
+def test_scheduling_strategy(folder, override, strategy):
+    folder.job("resources: {gpu: L4}")
+    scheduling = spec_of(folder, override).scheduling
+    assert scheduling.Strategy.Name(scheduling.strategy) == strategy
+
+
+def test_our_variables_give_way_at_the_limit_of_100(folder):
+    folder.job(env={f"V{index}": "x" for index in range(100)})
+    container = spec_of(folder).worker_pool_specs[0].container_spec
+    assert len(container.env) == 100
+    assert "export NNODES=1" in container.args[0]
+    assert folder.rules("vertex", "env.ONE_MORE=x") == ["too-large"]
+
+
+@pytest.mark.parametrize(
+    ("text", "machine", "count"),
+    [
+        ("vertex: {machine_type: A2-HighGPU-4g}", "a2-highgpu-4g", 4),
+        ("vertex: {machine_type: n1-highmem-8}", "n1-highmem-8", 0),
+        ("vertex: {accelerator_type: NVIDIA_TESLA_V100}", "n1-standard-4", 1),
+        (
+            "vertex: {accelerator_type: NVIDIA_H100_MEGA_80GB}\nresources: {gpu: 'H100:8'}",
+            "a3-megagpu-8g",
+            8,
+        ),
+        (
+            "vertex: {accelerator_type: t4, machine_type: n1-standard-8}\nresources: {gpu: 2}",
+            "n1-standard-8",
+            2,
+        ),
+        ("vertex: {machine_type: g2-standard-24}\nresources: {gpu: 2}", "g2-standard-24", 2),
+        ("vertex: {machine_type: n9-big}\nresources: {gpu: 'T4:2'}", "n9-big", 2),
+    ],
+)
+def test_pins(folder, text, machine, count):
+    folder.job(text)
+    chosen = spec_of(folder).worker_pool_specs[0].machine_spec
+    assert (chosen.machine_type, chosen.accelerator_count, bool(chosen.accelerator_type)) == (
+        machine,
+        count,
+        bool(count),
+    )
