@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test lint format generate
+.PHONY: demo test conformance lint format generate
 
 demo: .venv/demo
 	$(BIN)/dcompile examples/digits/job.yaml -o build/demo \
@@ -12,7 +12,11 @@ demo: .venv/demo
 	$(BIN)/dcompile run examples/digits/job.yaml args.checkpoint-dir=../../build/demo/checkpoints
 
 test: .venv/dev
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/conformance
+
+# Against real components. A test that lacks one skips, and says how to install it.
+conformance: .venv/conformance
+	$(BIN)/pytest -n 2 --dist worksteal -ra tests/conformance
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -38,4 +42,8 @@ $(BIN)/python:
 # DeepSpeed looks for torch while it installs.
 .venv/dev: .venv/demo
 	DS_BUILD_OPS=0 $(INSTALL) --editable '.[dev]'
+	touch $@
+
+.venv/conformance: .venv/dev
+	$(INSTALL) --editable '.[conformance]'
 	touch $@
