@@ -18,31 +18,61 @@ _TOKEN = re.compile(
     r"|(?<=AccountKey=)[\w+/=]{20,}|(?<=[?&]sig=)[\w%+/=]{20,}"
     r")"
 )
-_URL_PASSWORD = re.compile(r"://[^\s/:@]{0,100}:([^\s/@$]{3,200})@")
-_NAME = r"(?:TOKEN|SECRET|PASSWORD|PASSWD|(?:API|ACCESS|SECRET|PRIVATE|ACCOUNT|STORAGE)[_-]?KEY)"
-_SECRET_NAME = re.compile(_NAME + r"\Z", re.IGNORECASE)
-_ASSIGNMENT = re.compile(
-    rf"([\w-]{{0,40}}{_NAME})[\"']? ?[:=] *[\"']?([^\s\"',}}]+)", re.IGNORECASE
+_URL_PASSWORD = re.compile(r"://[^\s/:@]{0,100}:(?!\$[{A-Z])([^\s/@]{3,200})@")
+_NAME = (
+    r"(?:TOKEN|SECRET|PASSWORD|PASSWD|[_-]PASS|PASSPHRASE"
+    r"|(?:API|ACCESS|SECRET|PRIVATE|ACCOUNT|STORAGE|WANDB|OPENAI)[_-]?KEY)"
 )
+_SECRET_NAME = re.compile(_NAME + r"\Z", re.IGNORECASE)
+# A name and what follows it on a line: in YAML, in a Kubernetes list, or as a flag.
+_NAMED = re.compile(
+    rf"([\w-]{{0,40}}{_NAME})[\"']?(?:, value:| ?[:=]|(?= [^\s-]))"
+    r" *(?:\"([^\"]*)|'([^']*)|([^\s,}]+))",
+    re.IGNORECASE,
+)
+_BLOCK_VALUE = re.compile(rf"\s*([\w-]{{0,40}}{_NAME}): +([^\"'#]+?)\s*(?:#|\Z)", re.IGNORECASE)
+_LOGIN = re.compile(r"\blogin +([0-9a-f]{40})\b")
 # A tokenizer's special tokens are not passwords.
 _VOCABULARY = re.compile(r"(?:^|[_-])(?:[BE]OS|PAD|UNK|SEP|CLS|MASK|STOP|START|END)[_-]TOKEN", re.I)
-_HARMLESS = re.compile(r"[/~.$<\[]|\w+://|projects/|arn:|[\d.e+-]+\Z|(?:dis|en)abled\Z", re.I)
+# A path, a reference, a placeholder or a setting.
+_HARMLESS = re.compile(
+    r"/[a-z]+/|[~.]+/|[<\[]|\$[{(A-Z_]|\w+://|projects/|arn:"
+    r"|(?:disabled|enabled|required|optional)\Z"
+)
+_A_NAME = re.compile(r"[a-z]+[0-9]?(?:-[a-z]+[0-9]?)+")
 
 
 def is_credential(name: str, value: str) -> bool:
-    return bool(_TOKEN.search(value) or _URL_PASSWORD.search(value)) or _named_as_one(name, value)
+    return bool(_by_shape(value)) or _by_name(name, value)
 
 
-def _named_as_one(name: str, value: str) -> bool:
-    if len(value) < 7 or not _SECRET_NAME.search(name) or _VOCABULARY.search(name):
+def _by_shape(text: str) -> list[str]:
+    return [*_TOKEN.findall(text), *_URL_PASSWORD.findall(text), *_LOGIN.findall(text)]
+
+
+def _by_name(name: str, value: str) -> bool:
+    if len(value) < 7 or not _SECRET_NAME.search(name[-40:]) or _VOCABULARY.search(name):
         return False
-    return not _HARMLESS.match(value)
+    # HF_TOKEN_SECRET: hf-token names a secret.
+    return not (
+        _HARMLESS.match(value) or (name.upper().endswith("SECRET") and _A_NAME.fullmatch(value))
+    )
 
 
-def mask(text: str, known: Iterable[str] = ()) -> str:
+def credentials_in(line: str) -> list[str]:
+    """In a line of a file, which need not be valid YAML."""
+    pairs = [
+        (found[1], found[2] or found[3] or found[4] or "")
+        for found in _NAMED.finditer(line)
+        # Only a flag has its value after a mere space.
+        if found[1].startswith("--") or not re.match(r" [^:=]", line[found.end(1) :])
+    ]
+    pairs += [(whole[1], whole[2])] if (whole := _BLOCK_VALUE.match(line)) else []
+    return _by_shape(line) + [value for name, value in pairs if _by_name(name, value)]
+
+
+def mask(text: str, known: Iterable[str]) -> str:
     """Replace credentials with as many stars, so that columns stay where they were."""
-    found = [*known, *_TOKEN.findall(text), *_URL_PASSWORD.findall(text)]
-    found += [value for name, value in _ASSIGNMENT.findall(text) if _named_as_one(name, value)]
-    for secret in sorted(set(found), key=len, reverse=True):
+    for secret in sorted({*known, *_by_shape(text)}, key=len, reverse=True):
         text = text.replace(secret, "*" * len(secret))
     return text

@@ -29,6 +29,8 @@ def _expand(item: str, room: int) -> list[str]:
         hint = "use letters, digits, . _ and -, or a range such as gpu[01-04]"
         if "@" in item or ":" in item:
             hint = "put the user and the port in ~/.ssh/config"
+        elif item.startswith("slots="):
+            hint = "write {name: HOST, slots: N}"
         raise BadValue(f"{shown(item)} is not a host name", hint)
     ranges = [[_range(text, item) for text in part.split(",")] for part in parts[1::2]]
     if math.prod(sum(len(numbers) for numbers, _ in each) for each in ranges) > room:

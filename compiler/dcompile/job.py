@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dcompile.problems import Key
 
 GPU: Key = ("resources", "gpu")
+SERVERS = ("parameter_server", "evaluator")
 
 
 class Gpu(NamedTuple):
@@ -28,6 +29,39 @@ class Host(NamedTuple):
     name: str
     slots: int | None
     key: Key
+
+
+class Mount(NamedTuple):
+    variable: str
+    # By target, or under "uri" for all of them. With the key that set it.
+    uris: Mapping[str, Arg]
+    writable: bool = False
+    path: str | None = None
+
+    def uri_for(self, target: str) -> Arg | None:
+        return self.uris.get(target) or self.uris.get("uri")
+
+
+class Secret(NamedTuple):
+    variable: str
+    name: str
+    key: str
+    fetch: bool = False
+
+
+class Role(NamedTuple):
+    replicas: int
+    job: Job  # the whole job, as that role's nodes see it
+    stated: frozenset[str]  # the keys that it overrides
+
+
+class Member(NamedTuple):
+    """The machines of one role, and the index of the first among all of the job's."""
+
+    role: str
+    first: int
+    replicas: int
+    job: Job
 
 
 @dataclass(frozen=True)
@@ -69,6 +103,10 @@ class Job:
     labels: Mapping[str, str] = field(default_factory=dict)
     max_restarts: int = 0
     hosts: tuple[Host, ...] = ()
+    launcher_args: tuple[str, ...] = ()
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    mounts: tuple[Mount, ...] = ()
+    secrets: tuple[Secret, ...] = ()
     # The keys of one target or framework, as its schema describes them.
     sections: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # The job as `dcompile run` starts it, where its `local` section changes anything.
@@ -79,6 +117,37 @@ class Job:
     def processes(self) -> int:
         """On each node."""
         return self.nproc_per_node or self.resources.gpus or 1
+
+    @property
+    def machines(self) -> int:
+        """The nodes, and the roles that come on top of them."""
+        return self.nodes + sum(
+            role.replicas for name, role in self.roles.items() if name != "chief"
+        )
+
+    @property
+    def has_servers(self) -> bool:
+        return any(name in self.roles for name in SERVERS)
+
+    def members(self) -> tuple[Member, ...]:
+        """In the order of the machines' indexes. The first leads the job."""
+        leader = "head" if "head" in self.roles else "chief"
+        counts = {leader: 1, "worker": self.nodes - (leader == "chief")}
+        counts |= {name: self.roles[name].replicas for name in SERVERS if name in self.roles}
+        members, first = [], 0
+        for name, replicas in counts.items():
+            # The shape may have been fitted to a machine since the role was read.
+            own = self.roles[name].job if name in self.roles else self
+            if own is not self:
+                own = replace(own, nodes=self.nodes, min_nodes=self.min_nodes, roles=self.roles)
+            members += [Member(name, first, replicas, own)] if replicas else []
+            first += replicas
+        return tuple(members)
+
+    def everywhere(self, change: Callable[[Job], Job]) -> Job:
+        """Change the job, and each role's view of it."""
+        roles = {name: role._replace(job=change(role.job)) for name, role in self.roles.items()}
+        return replace(change(self), roles=roles)
 
     def section(self, name: str) -> Mapping[str, Any]:
         return self.sections.get(name, {})

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from itertools import dropwhile, pairwise
+from itertools import dropwhile, pairwise, takewhile
 
 from dcompile.shell import ASSIGNMENT, KEYWORDS, read_shell
 
 PYTHON = re.compile(r"python[0-9.]*")
 
 _PROGRAMS = "torchrun deepspeed dlrover-run horovodrun mpirun mpiexec mpiexec.hydra srun".split()
+_PROGRAMS += "accelerate-launch composer ds".split()
 _SUBCOMMANDS = (("accelerate", "launch"), ("fabric", "run"), ("colossalai", "run"))
 _MODULES = (
     *("torch.distributed.run", "torch.distributed.launch"),
@@ -19,7 +20,7 @@ _MODULES = (
 # Programs that go on to run the command in their arguments.
 _WRAPPERS = (
     *("exec", "env", "nohup", "nice", "sudo", "stdbuf", "timeout", "numactl", "taskset", "nsys"),
-    *("uv", "poetry", "pipenv", "pdm", "pixi", "conda", "mamba", "micromamba"),
+    *("time", "xvfb-run", "uv", "poetry", "pipenv", "pdm", "pixi", "conda", "mamba", "micromamba"),
 )
 # After these, `deepspeed` is a package or an environment.
 _TAKE_A_NAME = ("-n", "--name", "--with", "--extra", "--group", "-e", "activate")
@@ -34,7 +35,10 @@ def launcher_in(words: Sequence[str], depth: int = 0) -> str | None:
     if names[0] in _PROGRAMS or tuple(names[:2]) in _SUBCOMMANDS:
         return names[0]
     if PYTHON.fullmatch(names[0]):
-        module = next((word for word in words[1:] if not word.startswith("-")), None)
+        options = list(takewhile(lambda word: not word.endswith(".py"), words[1:8]))
+        module = next(
+            (name for flag, name in pairwise(options) if re.fullmatch("-[A-Za-z]*m", flag)), None
+        )
         return module if module in _MODULES else None
     if script := shell_script_in(words):
         inner = read_shell(script).commands

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dcompile import rules
+from dcompile import frameworks, rules
 from dcompile.config.compose import Workspace
 from dcompile.config.composed import Composed
 from dcompile.config.load import Loaded, load
@@ -61,17 +61,26 @@ class Compiler:
         found = list(rules.check_job(loaded.job)) if loaded.job else []
         if loaded.job and not names:
             found += [*resources.check(loaded.job), *resources.check_gpu_model(loaded.job)]
+            found += frameworks.framework(loaded.job.framework).check(loaded.job, None)
         sound = not _has_errors([*loaded.composed.problems, *found])
         for name in names if loaded.job else ():
             found += self._for_target(outcome, loaded, name, sound, output)
         outcome.diagnostics = self.diagnose(loaded, found)
         return outcome
 
-    def plan(self, job: Job, platform: Platform, loaded: Loaded, problems: list[Problem]) -> Plan:
+    def plan(
+        self, job: Job, platform: Platform, loaded: Loaded, problems: list[Problem]
+    ) -> Plan | None:
         plan = make_plan(job, platform, self.catalogue(loaded.project), problems)
-        for group in plan.groups:
-            problems += resources.check(group.job, group.machine)
-            problems += resources.check_size(group)
+        problems += frameworks.framework(job.framework).check(plan.job if plan else job, plan)
+        for group in plan.groups if plan else ():
+            # Where the hosts' slots decide, the target checks them one by one.
+            slotted = (
+                plan and plan.offer.uneven and job.hosts and all(host.slots for host in job.hosts)
+            )
+            sized = replace(group.job, nproc_per_node=None) if slotted else group.job
+            found = (*resources.check(sized, group.machine), *resources.check_size(group))
+            problems += (replace(problem, scope=group.job.scope) for problem in found)
         return plan
 
     def _for_target(
@@ -80,8 +89,10 @@ class Compiler:
         assert loaded.job
         problems: list[Problem] = []
         plan = self.plan(loaded.job, target(name), loaded, problems)
+        if not plan:
+            return problems
         problems += target(name).check(plan)
-        if not plan.groups[0].machine and all(problem.rule != "gpu-model" for problem in problems):
+        if not plan.groups[-1].machine and all(problem.rule != "gpu-model" for problem in problems):
             problems += resources.check_gpu_model(loaded.job)
         if sound and not _has_errors(problems):
             folder = output / name / plan.job.name if output else Path.cwd()

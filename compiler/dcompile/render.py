@@ -46,7 +46,7 @@ def _environment(quote: Callable[[Any], str]) -> SandboxedEnvironment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.filters |= {"block": block, "nested": nested}
+    environment.filters |= {"block": block, "nested": nested, "items": items}
     return environment
 
 
@@ -86,6 +86,11 @@ def nested(value: object, indent: int) -> Ready:
     if isinstance(value, (dict, list)) and value:
         return Ready(_indented(as_yaml(value), indent))
     return Ready(" " + (block(value, indent) if isinstance(value, str) else scalar(value)))
+
+
+def items(more: list[Any], indent: int) -> Ready:
+    """Further items of a list, if there are any."""
+    return nested(more, indent) if more else Ready()
 
 
 def _indented(text: str, indent: int) -> str:

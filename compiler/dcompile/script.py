@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from dcompile.shell import needs_shell, read_shell
-from dcompile.words import Word, is_inert, join, literal, quote, text_in, variables_in
+from dcompile.words import Word, is_inert, join, literal, quote, text_in
 
 _WIDTH = 88
+_OPEN_ENDED = re.compile(r"(; then|\Aelse|\(| &)\Z")
 _CONTROL = re.compile("[\\\\\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
@@ -31,7 +32,15 @@ class Exec:
         return tuple(word for part in self.parts for word in part)
 
 
-Step = str | Code | Exec  # text is a line of our own
+@dataclass(frozen=True)
+class Block:
+    """Steps under a line of ours that opens a compound command, such as `if ...; then`."""
+
+    opening: str
+    steps: tuple[Step, ...]
+
+
+Step = str | Code | Exec | Block  # text is a line of our own
 
 
 def export(name: str, value: Word | str) -> str:
@@ -45,7 +54,7 @@ class Script:
 
     @property
     def has_user_code(self) -> bool:
-        return any(isinstance(step, Code) for step in self.steps)
+        return any(isinstance(step, Code) for step, _ in _flat(self.steps))
 
     @property
     def shell(self) -> str:
@@ -58,15 +67,15 @@ class Script:
 
     def text(self) -> str:
         """For a manifest: laid out for reading, with nothing of the user's that expands."""
-        return "".join(_laid_out(step) + "\n" for step in self.steps)
+        return "".join(_laid_out(step, "  " * depth) + "\n" for step, depth in _flat(self.steps))
 
     def argv(self) -> tuple[str, ...]:
         return (*self.shell_argv, self.text())
 
-    def as_command(self, unavailable: set[str]) -> tuple[Word, ...]:
-        """For a launcher to start. The launcher's own shell lacks the `unavailable` variables."""
+    def as_command(self, passes: Callable[[Word], bool]) -> tuple[Word, ...]:
+        """For a launcher to start: without a shell, if it `passes` every word on."""
         only = self.steps[0] if len(self.steps) == 1 else None
-        if isinstance(only, Exec) and not any(variables_in(w) & unavailable for w in only.words):
+        if isinstance(only, Exec) and all(map(passes, only.words)):
             return only.words
         return literal(*self.shell_argv, self._compact())
 
@@ -85,25 +94,41 @@ class Script:
 
     def _compact(self) -> str:
         lines = []
-        for step in self.steps:
-            closed = not isinstance(step, Code) or read_shell(step.text).simple
-            lines += [_bare(step), "; " if closed else "\n"]
+        for step, _ in _flat(self.steps):
+            lines += [_bare(step), _separator(step)]
         return "".join(lines[:-1])
 
 
-def _bare(step: Step) -> str:
+def _flat(steps: Sequence[Step], depth: int = 0) -> Iterator[tuple[str | Code | Exec, int]]:
+    for step in steps:
+        if isinstance(step, Block):
+            yield step.opening, depth
+            yield from _flat(step.steps, depth + 1)
+        else:
+            yield step, depth
+
+
+def _separator(step: str | Code | Exec) -> str:
+    if isinstance(step, Code):
+        return "; " if read_shell(step.text).is_program else "\n"
+    return " " if isinstance(step, str) and _OPEN_ENDED.search(step) else "; "
+
+
+def _bare(step: str | Code | Exec) -> str:
     if isinstance(step, Exec):
         return f"exec {join(step.words)}"
     return step.text if isinstance(step, Code) else step
 
 
-def _laid_out(step: Step) -> str:
+def _laid_out(step: str | Code | Exec, indent: str) -> str:
+    """Only a step's first line is indented: the others may be inside quotes."""
     line = _bare(step)
     if isinstance(step, Code) and not is_inert(line):
-        return f"eval {quote(line)}"
+        line = f"eval {quote(line)}"
     if isinstance(step, Exec) and len(line) > _WIDTH:
-        return "exec " + " \\\n  ".join(row for part in step.parts for row in _rows(part))
-    return line
+        rows = (row for part in step.parts for row in _rows(part))
+        line = "exec " + f" \\\n  {indent}".join(rows)
+    return indent + line
 
 
 def _rows(words: Sequence[Word]) -> list[str]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import takewhile
 
 from dcompile import limits
 
@@ -19,13 +21,14 @@ _BUILTINS = frozenset(
 )
 ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*\+?=")
 
+_JOINING = ("&&", "||", "|")
 _SPACE = re.compile(r"(?:[ \t]|\\\n)+")
 _HEREDOC = re.compile(r"<<(-?)[ \t]*((?:'[^']*'|\"[^\"]*\"|[^\s;&|<>()'\"])+)")
 _REDIRECT = re.compile(r"[0-9]{0,2}(?:<<<|&>>?|>>|[<>][&|]?)(?!\()")
 _OPERATOR = re.compile(r"&&|\|\||\|&|[;&|()\n]")
 _LITERAL = re.compile(r"[^ \t\n;&|()<>'\"`\\$]+")
 _IN_DOUBLE_QUOTES = re.compile(r'[^"`\\$]+')
-_BRACKETS = re.compile(r"\[\[\s.{0,2000}?\s\]\]|\(\(.{0,2000}?\)\)", re.DOTALL)
+_FUNCTION = re.compile(r"(?:function +[\w:.-]+ *(?:\(\))?|[\w:.-]+ *\(\))\s*(?=\{)")
 _CLOSED = {
     "'": re.compile(r"'([^']*)'"),
     "`": re.compile(r"`((?:[^`\\]|\\.)*)`", re.DOTALL),
@@ -64,10 +67,22 @@ def read_shell(text: str) -> ShellCode:
     scanner = _Scanner(text.rstrip())
     try:
         scanner.commands(0)
+        _check_pairs(scanner.code.commands)
     except _Fault as fault:
         scanner.code.fault, scanner.code.simple = str(fault), False
-    scanner.code.uses_args = bool(re.search(r"\$\{?[@*]", text))
     return scanner.code
+
+
+def _check_pairs(commands: list[list[str]]) -> None:
+    keywords = Counter(
+        word for words in commands for word in takewhile(KEYWORDS.__contains__, words)
+    )
+    # The patterns of a `case` look like commands, and `for x do` hides its keyword.
+    if any("case" in words[:2] or "do" in words[1:] for words in commands):
+        return
+    for opening, closing in (("if", "fi"), ("do", "done")):
+        if keywords[opening] != keywords[closing]:
+            raise _Fault(f"each `{opening}` needs one `{closing}`")
 
 
 class _Scanner:
@@ -75,6 +90,8 @@ class _Scanner:
         self.text = text
         self.at = 0
         self.code = ShellCode()
+        self.in_function = False
+        self.has_case = bool(re.search(r"\bcase\s", text))
         self.heredocs: list[tuple[str, str]] = []
 
     def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
@@ -88,43 +105,66 @@ class _Scanner:
         if depth > limits.DEPTH:
             raise _Fault("it nests too deeply")
         words: list[str] = []
-        operator, opened = "", 0
+        operator, opened = ";", 0  # the last one, if no word has come since
         while self.take(_SPACE) or self.at < len(self.text):
-            if self.at == len(self.text) or self.punctuation(depth):
-                continue
-            if found := self.take(_OPERATOR):
+            start = self.at
+            if start == len(self.text) or self.punctuation(depth):
+                operator = operator if self.text[start : start + 1] in ("", "#") else ""
+            elif found := self.take(_OPERATOR):
                 opened += (found[0] == "(") - (found[0] == ")")
                 if depth and opened < 0:
                     return
-                operator, words = found[0], []
-                self.end_command(operator, depth)
-                continue
-            words.append(self.word(depth))
-            if len(words) == 1 and not depth:
-                self.code.commands.append(words)
-            operator = ""
-        if depth:
+                operator, words = self.operator(found[0], operator, opened), []
+                self.end_command(found[0], depth)
+            else:
+                operator = ""
+                self.next_word(words, depth)
+        if (depth or opened > 0) and not self.has_case:
             raise _Fault("a parenthesis is never closed")
-        if operator in ("&&", "||", "|"):
+        if operator in _JOINING:
             raise _Fault(f"it ends with {operator}")
+
+    def operator(self, new: str, last: str, opened: int) -> str:
+        if new in _JOINING and last not in ("", ")"):
+            raise _Fault(f"{new} has no command before it; end the line above with it")
+        if opened < 0 and not self.has_case:
+            raise _Fault("a ) closes nothing")
+        return last if new == "\n" and last in _JOINING else new
+
+    def next_word(self, words: list[str], depth: int) -> None:
+        if not words and self.take(_FUNCTION):
+            self.in_function, self.code.simple = True, False
+        words.append(self.word(depth))
+        self.in_function &= words != ["}"]
+        if len(words) == 1 and not depth:
+            self.code.commands.append(words)
 
     def punctuation(self, depth: int) -> bool:
         """Pass over a comment, a redirection or a test."""
         if self.text[self.at] == "#":
             self.at = self.line_end()
             self.code.simple &= bool(depth) or not self.code.commands
-        elif self.take(_BRACKETS):
+        elif self.brackets():
             self.code.simple = False
         elif not self.text.startswith("<<<", self.at) and (found := self.take(_HEREDOC)):
             self.heredocs.append((found[1], re.sub(r"['\"\\]", "", found[2])))
             self.code.simple = False
         elif self.take(_REDIRECT):
             self.take(_SPACE)
+            if self.take(_OPERATOR) or self.at == len(self.text):
+                raise _Fault("a < or > has no file after it")
             self.word(depth)
             self.code.literal = False
         else:
             return False
         return True
+
+    def brackets(self) -> bool:
+        """Pass over [[ ... ]] or (( ... )), in which operators mean something else."""
+        closing = {"[[": "]]", "((": "))"}.get(self.text[self.at : self.at + 2])
+        end = self.text.find(closing, self.at, self.at + 2000) if closing else -1
+        self.at = end + 2 if end > 0 else self.at
+        return end > 0
 
     def end_command(self, operator: str, depth: int) -> None:
         if not depth and (operator != "\n" or self.code.commands):
@@ -195,7 +235,7 @@ class _Scanner:
             self.closed("`")
         elif self.text.startswith("$(", self.at):
             self.at += 1
-            if not self.take(_BRACKETS):
+            if not self.brackets():
                 self.at += 1
                 self.commands(depth + 1)
         elif self.text.startswith("${", self.at):
@@ -215,6 +255,9 @@ class _Scanner:
             if self.text[start] == "\\":
                 pieces.append(self.escape('"$`\\'))
                 continue
+            # Unquoted, it would split the words. In a function, it is the function's.
+            if self.text.startswith(("$@", "${@"), start) and not self.in_function:
+                self.code.uses_args = True
             if not self.take(_IN_DOUBLE_QUOTES):
                 self.expansion(depth)
                 self.code.literal = False

@@ -35,8 +35,15 @@ def size(text: str) -> int:
     """Bytes. Every spelling is binary: 16G is 16Gi, as people who size memory mean it."""
     text = _tidy(text)
     if _BARE.fullmatch(text):
-        unit = "Gi" if float(text) < 1024 else "Mi"
-        hint = f"write {text}{unit}; the units are Ki, Mi, Gi and Ti"
+        number = float(text)
+        guess = (
+            f"{text}Gi"
+            if number < 1024
+            else f"{text}Mi"
+            if number < 2**24
+            else gib_text(int(number))
+        )
+        hint = f"write {guess}; the units are Ki, Mi, Gi and Ti"
         raise BadValue(f"the size {text} has no unit", hint, "missing-unit")
     found = _SIZE.fullmatch(text)
     if not found:

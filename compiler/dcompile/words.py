@@ -72,6 +72,11 @@ def text_in(word: Word) -> str | None:
     return word[0] if len(word) == 1 and isinstance(word[0], str) else None
 
 
+def is_bare(word: Word) -> bool:
+    """Whether it needs no quotes anywhere."""
+    return bool(_BARE.fullmatch(text_in(word) or ""))
+
+
 def is_inert(text: str) -> bool:
     """Whether every platform's expander leaves this text alone."""
     return not _EXPANDS.search(text)

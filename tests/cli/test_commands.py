@@ -8,7 +8,6 @@ import pytest
 import yaml
 
 import dcompile
-from dcompile.targets import TARGETS
 from tests.support.folder import BASE, ROOT
 
 ALL_TARGETS = [
@@ -94,7 +93,7 @@ def test_an_unwritable_folder_is_an_error_and_a_bug_is_status_3(folder, monkeypa
     folder.job()
     assert folder.cli("job.yaml", "--target", "k8s", "-o", "job.yaml")[:2] == (1, "")
     monkeypatch.delenv("DCOMPILE_DEBUG")
-    monkeypatch.setitem(TARGETS, "k8s", "no_such_module")
+    monkeypatch.setattr("dcompile.pipeline.make_plan", None)
     result = folder.cli("job.yaml", "--target", "k8s")
     assert (result.status, "bug in dcompile" in result.err) == (3, True)
 

@@ -72,6 +72,17 @@ def test_args_styles(folder, style, expected):
     assert words_of(folder, f"args_style={style}") == expected.split()
 
 
+@pytest.mark.parametrize(
+    "text", ["epoch=3.ckpt", "a,b", "(a)", "caf\u00e9", "it's", "a b", "a\\", "gs://a/b"]
+)
+def test_hydra_reads_back_its_style(folder, text):
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+
+    folder.job(args_style="hydra", args={"one": text, "many": [text, None]})
+    parsed = OverridesParser.create().parse_overrides(words_of(folder))
+    assert [override.value() for override in parsed] == [text, [text, None]]
+
+
 def test_nested_and_dotted_args_are_one_key(folder):
     folder.write({"base.yaml": "args: {o: {a: 1, b: 1}, p.a: 1, q.a: 1, model: m}"})
     folder.job("defaults: [base, _self_]\nargs_style: hydra\nargs: {o.a: 2, p: {a: 2}, q: null}")

@@ -44,7 +44,6 @@ not-a-job: {job: "defaults: [notes]", files: {notes.yaml: "nodes=2"}}
 not-elastic: {target: vertex, job: "nodes: 2:4"}
 outside-project: {target: azureml, job: "code: ..", files: {dcompile.yaml: "targets: [azureml]"}}
 override: {job: "params: {model: llama}", args: [params.modle=qwen]}
-pasted-character: {job: "command: python train.py \u2014lr 3e-4"}
 patch: {job: "k8s:\n  patch:\n    - {op: remove, path: /spec/suspend}"}
 reserved-variable: {job: "env: {WORLD_SIZE: 4}"}
 resource-ignored: {target: vertex, job: "resources: {shm: 8Gi}"}
@@ -66,3 +65,21 @@ unknown-rule: {job: "ignore: [idle-gpu]"}
 unreadable-file: {job: "nodes: 2", files: {dcompile.yaml: "machines: site.yaml"}}
 vertex-setting: {target: vertex, job: "resources:\n  gpu: GB200:4"}
 yaml-syntax: {job: "command: echo loss: 3"}
+deepspeed-batch: {job: "framework: deepspeed\nnodes: 7\ndeepspeed:\n  config: {train_batch_size: 256}"}
+deepspeed-config: {job: "framework: deepspeed\ndeepspeed:\n  config: {train_batch_size: 8, zero_optimization: {stage: 4}}"}
+dlrover-namespace: {job: "k8s: {kind: elasticjob, namespace: ml}"}
+duplicate-variable: {job: "env: {DATA: /data}\nmounts: {DATA: pvc://datasets}"}
+elastic-without-restarts: {job: "nodes: 2:4\nk8s: {kind: pytorchjob}"}
+empty-value: {job: "args:\n  bf16:"}
+launcher-args: {job: "launcher_args: [--nnodes=2]"}
+mount: {target: azureml, job: "mounts: {DATA: gs://acme/data}"}
+ray-ports: {target: vertex, job: "framework: ray\nnodes: 2\nenv: {RAY_AUTH_MODE: disabled}"}
+ray-unauthenticated: {job: "framework: ray\nk8s: {kind: job}"}
+role: {job: "roles:\n  parameter_server: {replicas: 2}"}
+role-shares-nodes: {target: azureml, job: "framework: tensorflow\nroles:\n  parameter_server: {replicas: 1}"}
+secret: {target: vertex, job: "secrets: {HF_TOKEN: hf}"}
+setting-ignored: {job: "ray: {port: 6380}"}
+skipped-pool: {target: vertex, job: "framework: tensorflow\nroles:\n  evaluator: {replicas: 1}"}
+suspicious-word: {job: "args: [--lr 3e-4]"}
+timeout-ignored: {job: "timeout: 12h\nk8s: {kind: elasticjob, namespace: dlrover}"}
+unsupported: {target: vertex, job: "framework: mpi\nnodes: 2"}

@@ -7,10 +7,15 @@ import yaml
 
 from dcompile.cli import COMMANDS, parser_for
 from dcompile.config import schema as schemas
+from dcompile.config.compose import Workspace
+from dcompile.frameworks import FRAMEWORKS
+from dcompile.pipeline import Compiler
+from dcompile.plan import Feature, Start
 from dcompile.problems import dotted
 from dcompile.rulebook import RULES
 from tests.support.folder import ROOT, Folder
 from tests.support.generated import assert_current
+from tests.support.matrix import PLACES, laden, plain, supported, target_of
 
 NOTE = "<!-- Made by `make generate`. -->\n"
 TYPES = {
@@ -60,7 +65,9 @@ def key_table(keys, required=()):
 
 def test_the_job_reference():
     job = schemas.job_schema()
-    keys = list(schemas.keys_of(job))
+    # The roles all take the same keys, so one stands for them all.
+    keys = [(k, s) for k, s in schemas.keys_of(job) if k[0] != "roles" or len(k) < 3]
+    role = job["properties"]["roles"]["properties"]["parameter_server"]
     sections = [
         name for name, part in job["properties"].items() if part["description"].startswith("For ")
     ]
@@ -70,6 +77,12 @@ def test_the_job_reference():
     page += [
         "## The job\n",
         key_table([(k, s) for k, s in keys if k[0] not in sections], job["required"]),
+    ]
+    page += ["## A role\n\nOnly `parameter_server` and `evaluator` have `replicas`.\n"]
+    page += [
+        key_table(
+            (k, s) for k, s in schemas.keys_of(role) if len(k) == 1 or (k[0], len(k)) == ("k8s", 2)
+        )
     ]
     for name in sections:
         page += [f"## `{name}`\n\n{job['properties'][name]['description']}\n"]
@@ -143,6 +156,46 @@ def test_the_command_reference():
         page.append(f"## `{parser.prog}`\n\n{parser.description.strip()}\n")
         page += [table(["Argument", "Meaning"], rows)] if rows else []
     assert_current(ROOT / "docs/commands.md", "\n".join(page))
+
+
+def test_the_support_table(folder):
+    def way(framework, place):
+        folder.job(**plain(framework, place))
+        plans = Compiler(Workspace()).compile(folder / "job.yaml", (), [target_of(place)]).plans
+        return plans.get(target_of(place))
+
+    def cell(framework, place):
+        plan = way(framework, place)
+        if not plan:
+            return "one node" if supported(folder, framework, place, 1) else "no"
+        return "yes" if plan.start is Start.LAUNCHER else "native"
+
+    def features(place):
+        own = next(name for name in FRAMEWORKS if way(name, place))
+        folder.job(**{**laden(own, place), "code": ".", "nodes": "2:3"})
+        lacking = {
+            d.key
+            for d in folder.check(target_of(place))
+            if d.rule.endswith(("-ignored", "-elastic", "-shipped"))
+        }
+        return ["no" if feature.value in lacking else "yes" for feature in Feature]
+
+    names = [
+        f"`{feature.value}`".replace("`nodes`", "elastic").replace("resources.", "")
+        for feature in Feature
+    ]
+    page = [
+        f'# What runs where\n\n{NOTE}\n"native" means that the platform brings the processes together, and "yes" that\n'
+        'dcompile adds a launcher. A cell that says "no" is an error, which lists the targets that work.\n',
+        table(
+            ["Target", *FRAMEWORKS],
+            [[f"`{place}`", *(cell(name, place) for name in FRAMEWORKS)] for place in PLACES],
+        ),
+        'A "no" below is a warning. Each row is for the first framework that the target runs. On Kubernetes,\n'
+        "spot needs `k8s.provider` or a node selector.\n",
+        table(["Target", *names], [[f"`{place}`", *features(place)] for place in PLACES]),
+    ]
+    assert_current(ROOT / "docs/support.md", "\n".join(page))
 
 
 def spelling(action):

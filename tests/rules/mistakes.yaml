@@ -42,6 +42,13 @@ invalid-value:
   - {job: "vertex: {network: default}", says: projects/}
   - {job: "azureml: {environment: 'python:latest'}", says: image}
   - {job: "params: {n: 0}\nnodes: ${params.n}  # <-"}
+yaml-syntax: [{job: "args: {lr:3e-4}", says: space after}, {job: "args: {layers: 1,2}", says: quotes}]
+empty-value: [{job: "args:\n  bf16:  # <-", says: "true"}]
+suspicious-word:
+  - {job: "command: python a.py \u2014lr 3"}
+  - {job: "command: train.py", says: python train.py}
+  - {job: "command: [python, a.py, '&&', ls]"}
+  - {job: "setup: source env/bin/activate\nshell: sh"}
 missing-unit: [{job: "timeout: 3600", says: 3600s}, {job: "resources: {shm: 4096}", says: 4096Mi}]
 missing-key: [{job: "nodes: {min: 2}", says: max}, {job: "image:"}]
 missing-value: [{job: "params: {a: '???'}\nenv: {A: '${params.a}'}"}, {job: "defaults:\n- size: ???  # <-", files: {size/a.yaml: ""}, says: size=a}]
@@ -89,6 +96,7 @@ launcher-in-command:
   - {job: "command: python -u -m torch.distributed.launch a.py"}
   - {job: "command: cd a && A=1 /opt/bin/deepspeed a.py"}
   - {job: "command: [bash, -lc, 'accelerate launch a.py']"}
+  - {job: "command: /usr/bin/time -v python -W ignore -m torch.distributed.run a.py"}
   - {job: "command: uv run --frozen torchrun a.py"}
   - {job: "command: |\n  set -x\n  exec mpirun a  # <-"}
 command-starts-with-flag: [{job: "command: [--lr, 3]"}, {job: "setup: |\n  pip install\n    -r a.txt  # <-"}]
@@ -96,11 +104,19 @@ shell-syntax:
   - {job: "command: echo it's"}
   - {job: "command: >\n  python a.py \\\n  --lr 3"}
   - {job: "command: a &&"}
+  - {job: "command: |\n  cd a\n  && python a.py"}
+  - {job: "command: python a.py --out <bucket>"}
+  - {job: "command: python a.py )"}
+  - {job: "setup: if true; then ls"}
+  - {job: "command: |\n  python a.py\n  lr=3  # <-"}
   - {job: "setup: echo $(date"}
-args-unreachable: [{job: "command: a | tee log\nargs: [x]"}, {job: "command: 'a # b'\nargs: [x]"}]
+args-unreachable: [{job: "command: bash -c 'python a.py'\nargs: [x]"}, {job: "command: f() { echo \"$@\"; }; python a.py\nargs: [x]"}, {job: "command: ls && python a.py $@\nargs: [x]"},
+  {job: "command: a | tee log\nargs: [x]"}, {job: "command: 'a # b'\nargs: [x]"}]
 reserved-variable: [{job: "env: {MASTER_PORT: 1}"}, {job: "local:\n  env:\n    NNODES: 1  # <-", says: nodes}]
 unexpanded-variable: [{job: "env: {PATH: '/a:$PATH'}", says: setup}, {job: "args: [$RANK]\nframework: custom"}]
 credential-in-env:
+  - {job: "env: {PGPASSWORD: $uperS3cret}"}
+  - {job: "setup: wandb login 0123456789abcdef0123456789abcdef01234567"}
   - {job: "env: {WANDB_API_KEY: 0123456789abcdef0123456789abcdef01234567}"}
   - {job: "env: {DB: 'postgres://me:hunter22@db/a'}"}
 gpu-model:
@@ -118,6 +134,7 @@ machine-unfit:
   - {target: vertex, job: "vertex: {machine_type: a2-highgpu-1g}\nresources: {gpu: 0}"}
   - {target: azureml, job: "azureml: {instance_type: standard_d2s_v3}\nresources: {cpu: 8}", says: Standard_D8s_v3}
 too-many-processes:
+  - {job: "env: {CUDA_VISIBLE_DEVICES: 0}\nresources: {gpu: 8}"}
   - {target: vertex, job: "nproc_per_node: 2\nvertex: {machine_type: a2-highgpu-1g}"}
   - {target: hostfile, job: "hosts: [{name: a, slots: 4}]\nresources: {gpu: 2}"}
 shm-above-memory: [{target: azureml, job: "resources: {shm: 64Gi, gpu: T4}", says: 28Gi}]
@@ -134,5 +151,43 @@ label:
   - {job: "k8s: {annotations: {a b: c}}"}
   - {job: "k8s: {node_selector: {a/b/c: d}}"}
 patch:
+  - {job: "k8s: {pod_patch: {hostNetwork: true}}", says: under spec}
   - {job: "k8s: {patch: [{op: remove, path: /nothing}]}"}
   - {job: "k8s: {patch: [{op: ad, path: /a}]}", says: add}
+deepspeed-batch:
+  - {job: "nodes: 3\ndeepspeed: {config: ds.json}", files: {ds.json: "{\n\"train_batch_size\": 8  # <-\n}"}, says: use 9}
+  - {job: "deepspeed: {config: {train_batch_size: 8, train_micro_batch_size_per_gpu: 2, gradient_accumulation_steps: 2}}", says: use 4}
+  - {target: vertex, job: "deepspeed: {config: {train_batch_size: 6}}\nvertex: {machine_type: a2-highgpu-4g}"}
+  - {job: "deepspeed: {config: {train_batch_size: 8}}\nnodes: 2:4\nmax_restarts: 1\nk8s: {kind: pytorchjob}", says: size 3}
+  - {job: "deepspeed: {model_parallel: 2, config: {train_batch_size: 8}}"}
+  - {job: "deepspeed: {config: {fp16: {enabled: true}}}"}
+deepspeed-config:
+  - {job: "deepspeed: {config: {train_batch_size: 0}}"}
+  - {job: "deepspeed: {config: {train_batch_size: 1, zero_optimization: {stage: 4}}}"}
+  - {job: "deepspeed: {config: {train_batch_size: 1, elasticity: {}}}"}
+unreadable-file: [{job: "deepspeed: {config: ds.json}"}]
+launcher-args: [{job: "launcher_args: [--nnodes=2]"}, {job: "launcher_args: [-np, 2]\nframework: mpi"}, {job: "launcher_args: [--tee 3]"}]
+unsupported:
+  - {target: vertex, job: "framework: mpi\nnodes: 2", says: "azureml, k8s (kind mpijob)"}
+  - {job: "framework: ray\nk8s: {kind: tfjob}", says: rayjob}
+  - {job: "roles: {chief: {resources: {cpu: 9}}}\nnodes: 2", says: jobset or pytorchjob}
+  - {target: azureml, job: "roles: {chief: {image: 'b:1'}}\nnodes: 2"}
+  - {job: "roles: {chief: {env: {A: b}}}\nnodes: 1:2\nmax_restarts: 1\nk8s: {kind: pytorchjob}", says: elastic}
+  - {job: "ray: {address: 'a:1'}\nframework: ray", says: azureml}
+  - {job: "ray: {include_dashboard: false}\nframework: ray"}
+role: [{job: "roles: {head: {}}", says: ray}, {job: "roles: {chief: {}, head: {}}\nframework: ray"}]
+mount:
+  - {job: "mounts: {D: {vertex: gs://a/b}}", says: "k8s: URI"}
+  - {job: "mounts: {D: gs://a/b}", says: gke}
+  - {job: "mounts: {D: ./data}", says: local}
+  - {job: "mounts: {D: pvc://a/../b}"}
+  - {job: "mounts: {D: {uri: pvc://a, path: /dev/shm}}"}
+  - {target: vertex, job: "mounts: {D: nfs://10.0.0.2/a}", says: network}
+  - {target: vertex, job: "mounts: {D: {uri: gs://a/b, path: /data}}", says: $D}
+  - {target: azureml, job: "mounts: {D: {uri: 'azureml:a:1', writable: true}}", says: datastores}
+  - {target: hostfile, job: "mounts: {D: pvc://a}", says: absolute}
+secret:
+  - {job: "secrets: {T: My_Secret}"}
+  - {target: hostfile, job: "secrets: {T: hf_abcdefghijklmnopqrstuvwxyzABCDEFGH}", says: itself}
+  - {target: vertex, job: "secrets: {T: {name: t, fetch: self}}", says: vertex.project}
+  - {target: azureml, job: "secrets: {T: {name: t, fetch: self}}", says: key_vault}

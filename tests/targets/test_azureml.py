@@ -68,3 +68,60 @@ def test_code_is_relative_to_where_the_file_is_read(folder):
         parse_azureml({"job.yaml": text}, folder / "out/azureml/demo")["codeId"]
         == "../../../jobs/src"
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "instances", "expected"),
+    [
+        (
+            "framework: mpi\nnproc_per_node: 4",
+            3,
+            {"distributionType": "Mpi", "processCountPerInstance": 4},
+        ),
+        (
+            "framework: tensorflow\nroles: {parameter_server: {replicas: 2}}",
+            3,
+            {"distributionType": "TensorFlow", "workerCount": 3, "parameterServerCount": 2},
+        ),
+        (
+            "framework: ray\nroles: {head: {}}\nray: {port: 1, address: a, include_dashboard: no, dashboard_port: 2, head_args: --a, worker_args: --b=c}",
+            4,
+            {
+                "distributionType": "Ray",
+                "port": 1,
+                "address": "a",
+                "includeDashboard": False,
+                "dashboardPort": 2,
+            }
+            | {"headNodeAdditionalArgs": "--a", "workerNodeAdditionalArgs": "--b=c"},
+        ),
+    ],
+)
+def test_the_other_distributions(folder, text, instances, expected):
+    folder.job(f"nodes: 3\n{text}")
+    body = body_of(folder)
+    assert (body["resources"]["instanceCount"], body["distribution"]) == (instances, expected)
+    assert body["command"] == "python train.py"
+
+
+def test_mounts_and_secrets(folder):
+    mounts = {
+        "IN": "azureml:a:1",
+        "OUT": {"uri": "azureml://datastores/d/paths/o", "writable": True},
+    }
+    folder.job(
+        mounts=mounts,
+        args=["$IN"],
+        secrets={"T": {"name": "t", "fetch": "self"}},
+        azureml={"key_vault": "acme"},
+    )
+    body = body_of(folder)
+    assert (
+        body["command"]
+        == 'export IN="${{inputs.IN}}"; export OUT="${{outputs.OUT}}"; python train.py "$IN"'
+    )
+    assert (body["inputs"]["IN"]["mode"], body["outputs"]["OUT"]["mode"]) == (
+        "ReadOnlyMount",
+        "ReadWriteMount",
+    )
+    assert body["environmentVariables"]["T_SECRET"] == "https://acme.vault.azure.net/secrets/t"

@@ -96,3 +96,34 @@ def test_pins(folder, text, machine, count):
         count,
         bool(count),
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "replicas"),
+    [
+        ("nodes: 8\nvertex: {reduction_servers: 4}", [1, 7, 4]),
+        ("vertex: {reduction_servers: {replicas: 2, machine_type: n2-highcpu-32}}", [1, 0, 2]),
+        (
+            "framework: tensorflow\nnodes: 3\nroles: {parameter_server: {replicas: 2}, evaluator: {}}",
+            [1, 2, 2, 1],
+        ),
+        ("framework: tensorflow\nroles: {evaluator: {replicas: 2}}", [1, 0, 0, 2]),
+        ("framework: ray\nnodes: 3\nroles: {head: {}}", [1, 3]),
+    ],
+)
+def test_pools_are_positional(folder, text, replicas):
+    folder.job(f"resources: {{gpu: T4}}\n{text}")
+    assert [pool.replica_count for pool in spec_of(folder).worker_pool_specs] == replicas
+    assert (
+        ("skipped-pool" in folder.rules("vertex"))
+        == ("curl" in folder.files("vertex")["config.yaml"])
+        == (0 in replicas)
+    )
+
+
+def test_a_server_inherits_neither_gpus_nor_the_pin(folder):
+    folder.job(
+        "framework: tensorflow\nnodes: 2\nroles: {parameter_server: {}}\nvertex: {machine_type: a2-highgpu-2g}"
+    )
+    machines = [pool.machine_spec.machine_type for pool in spec_of(folder).worker_pool_specs]
+    assert machines == ["a2-highgpu-2g", "a2-highgpu-2g", "n1-standard-4"]

@@ -30,6 +30,7 @@ COMMANDS = {
     "check": "validate jobs, and write nothing",
     "run": "run a job on this machine",
     "explain": "show where each value comes from, and what each node runs",
+    "hostfile": "inside a running job, write a DeepSpeed hostfile",
     "machines": "list the machines of each cloud",
     "schema": "print the JSON Schema of a job",
 }

@@ -15,11 +15,11 @@ from dcompile.cli.output import report
 from dcompile.cli.tables import print_heading, print_table
 from dcompile.config.composed import Composed, feeders
 from dcompile.config.nodes import Node
-from dcompile.credentials import mask
+from dcompile.credentials import credentials_in, mask
 from dcompile.diagnostics import display_path, has_errors, printable
-from dcompile.job import Job
+from dcompile.job import Member
 from dcompile.machines.catalogue import Machine
-from dcompile.plan import Plan
+from dcompile.plan import Meeting, Plan, Start
 from dcompile.problems import counted, dotted
 from dcompile.units import gib_text
 
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     for name, plan in outcome.plans.items():
         print()
         print_heading(f"{name}: {_shape(plan)}")
-        print(mask("\n".join(_plan(plan)), composed.secrets))
+        print("\n".join(_masked(line, composed) for line in _plan(plan)))
     if not outcome.plans:
         print("\nAdd --target to see the machine, the ranks and the commands.")
     return 0
@@ -54,7 +54,7 @@ def _values(composed: Composed) -> Iterator[tuple[str, ...]]:
     def value(node: Node) -> str:
         plain = node.value and isinstance(node.value, str)
         text = str(node.value) if plain else json.dumps(node.as_text(), ensure_ascii=False)
-        return printable(mask(text[:5000], composed.secrets)[:_LONGEST_VALUE]) + "..." * (
+        return printable(_masked(text[:5000], composed)[:_LONGEST_VALUE]) + "..." * (
             len(text) > _LONGEST_VALUE
         )
 
@@ -64,6 +64,10 @@ def _values(composed: Composed) -> Iterator[tuple[str, ...]]:
         yield printable(dotted(key)), value(node), where, lost
 
 
+def _masked(text: str, composed: Composed) -> str:
+    return mask(text, [*composed.secrets, *credentials_in(text)])
+
+
 def _where(node: Node) -> str:
     place = node.key_place or node.place
     path = place.source.path
@@ -71,16 +75,18 @@ def _where(node: Node) -> str:
 
 
 def _shape(plan: Plan) -> str:
-    nodes = counted(sum(group.replicas for group in plan.groups), "node")
-    return f"{nodes}; the platform starts each {'process' if plan.native else 'node'}"
+    return f"{counted(plan.job.machines, 'node')}; the platform starts {plan.start.value}"
 
 
 def _plan(plan: Plan) -> Iterator[str]:
     yield from dict.fromkeys(_machine(group.machine) for group in plan.groups if group.machine)
     yield ""
     yield from _picture(plan)
-    for group in plan.groups:
-        yield f"\n  {'each ' * (group.replicas > 1)}{group.role} runs, with {group.script.shell}:"
+    for group in (group for group in plan.groups if group.command):
+        if plan.start is Start.DRIVER and group is not plan.groups[0]:
+            continue
+        several = group.replicas > 1 and plan.start is not Start.DRIVER
+        yield f"\n  {'each' if several else 'the'} {group.role} runs, with {group.script.shell}:"
         yield from (f"    # {name}={printable(value)}" for name, value in group.env.items())
         yield from (f"    {printable(line)}" for line in group.script.text().splitlines())
 
@@ -92,22 +98,27 @@ def _machine(machine: Machine) -> str:
 
 
 def _picture(plan: Plan) -> Iterator[str]:
-    roles = [group for group in plan.groups for _ in range(group.replicas)]
+    machines = [(member, index) for member in plan.members for index in range(member.replicas)]
     first = 0
-    for index, group in enumerate(roles):
+    for number, (member, index) in enumerate(machines):
         name, count = (
-            plan.offer.hosts[index] if plan.offer.hosts else (group.role, group.job.processes)
+            plan.offer.hosts[number] if plan.offer.hosts else (member.role, member.job.processes)
         )
-        if index < _MOST_NODES - 1 or index == len(roles) - 1:
-            number = str(index).ljust(len(str(len(roles))))
-            yield f"  node {number}  {name:<8}  {_ranks(group.job, first, count)}"
-        elif index == _MOST_NODES - 1:
+        if index < _MOST_NODES - 2 or index == member.replicas - 1:
+            label = str(number).ljust(len(str(len(machines))))
+            runs = _runs(plan, member, index, range(first, first + count))
+            yield f"  node {label}  {name:<8}  {runs}"
+        elif index == _MOST_NODES - 2:
             yield "  ..."
         first += count
 
 
-def _ranks(job: Job, first: int, count: int) -> str:
-    if job.framework == "custom":
+def _runs(plan: Plan, member: Member, index: int, ranks: range) -> str:
+    if plan.meeting is Meeting.TF_CONFIG:
+        return f"[{member.role} {index}]"
+    if plan.meeting is Meeting.RAY:
+        return "[Ray worker]" if member.first else "[Ray head] [the command]"
+    if plan.meeting is Meeting.NODES:
         return "[the command]"
-    boxes = [f"[rank {rank}]" for rank in range(first, first + count)]
-    return " ".join(boxes if count <= _MOST_RANKS else [*boxes[:3], "...", boxes[-1]])
+    shown = ranks if len(ranks) <= _MOST_RANKS else [*ranks[:3], None, ranks[-1]]
+    return " ".join("..." if rank is None else f"[rank {rank}]" for rank in shown)

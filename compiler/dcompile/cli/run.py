@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     report(diagnostics)
     if not job or has_errors(diagnostics):
         return 1
-    if job.framework == "pytorch" and not find_spec("torch"):
+    if job.framework in ("pytorch", "deepspeed") and not find_spec("torch"):
         say(f"a local run needs torch; install it with: {sys.executable} -m pip install torch")
         return 1
     hardware = detect()
@@ -68,5 +68,8 @@ def run(args: argparse.Namespace) -> int:
         Supervisor(Path(folder)) as supervisor,
     ):
         return Run(
-            fitted, hardware, lambda job, local: compiler.plan(job, local, loaded, []), supervisor
+            fitted,
+            hardware,
+            lambda job, local: compiler.plan(job, local, loaded, []) or sys.exit(1),
+            supervisor,
         ).run()

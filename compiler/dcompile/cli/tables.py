@@ -5,29 +5,30 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Sequence
 
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
 from dcompile.cli.output import wants_colour
 
 
-def _console() -> Console:
-    width = None if sys.stdout.isatty() else 10_000  # a pipe gets each row on one line
-    return Console(width=width, color_system="auto" if wants_colour(sys.stdout) else None)
-
-
 def print_heading(text: str) -> None:
-    _console().print(Text(text, "bold"))
+    print(f"\x1b[1m{text}\x1b[0m" if wants_colour(sys.stdout) else text)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(
-        *(Column(header, overflow="fold") for header in headers), box=None, pad_edge=False
-    )
-    for row in rows:
-        table.add_row(*map(Text, row))
-    console = _console()
-    with console.capture() as captured:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    lines = [headers, *rows]
+    # rich folds long cells to fit, but takes half a millisecond a row.
+    if sys.stdout.isatty() and len(lines) < 2000:
+        _print_folded(lines)
+        return
+    widths = [min(60, max(map(len, column))) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _print_folded(lines: Sequence[Sequence[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(*(Column(name, overflow="fold") for name in lines[0]), box=None, pad_edge=False)
+    for line in lines[1:]:
+        table.add_row(*map(Text, line))
+    Console(color_system="auto" if wants_colour(sys.stdout) else None).print(table)

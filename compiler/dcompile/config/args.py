@@ -32,7 +32,7 @@ def read_args(
                 Problem("invalid-value", key, message, "write `name: value`", at_key=True)
             )
         elif isinstance(node.value, list):
-            words += _list_words(name, list(_items(node, key, problems)), style, key)
+            words += _list_words(name, list(_items(node, key, problems, style)), style, key)
         elif isinstance(node.value, str):
             switch = node.plain and node.value in TRUE
             words += (Arg(word, key) for word in _words(name, node.value, style, switch))
@@ -64,11 +64,13 @@ def _flatten(
     return {name: option for name, option in options.items() if not removed(name, option.layer)}
 
 
-def _items(node: Node, key: Key, problems: list[Problem]) -> Iterator[Arg]:
+def _items(node: Node, key: Key, problems: list[Problem], style: str = "") -> Iterator[Arg]:
     for index, item in node.items():
         if isinstance(item.value, str):
             yield Arg(item.value, (*key, index))
-        elif item.value is not None:
+        elif item.value is None:
+            yield from [Arg("null", (*key, index))] if style == "hydra" else ()
+        else:
             message = f"an item of {dotted(key)} is one word, but this is {kind_of(item)}"
             hint = "put it in quotes, or write args as a mapping, without dashes"
             problems.append(Problem("invalid-value", (*key, index), message, hint))
@@ -79,6 +81,13 @@ def _flag(name: str, style: str) -> str:
 
 
 def _words(name: str, value: str, style: str, switch: bool = False) -> list[str]:
+    # Text that is in Hydra's own syntax already stays as it is.
+    if (
+        style == "hydra"
+        and not re.search(r"\A[\[{'\"]|\A\Z|\$\{", value)
+        and not name.startswith("-")
+    ):
+        value = _hydra_item(value)
     if style != "flags":
         return [f"{_flag(name, style)}={value}"]
     return [_flag(name, style)] if switch else [_flag(name, style), value]

@@ -170,6 +170,8 @@ def _read_job(path: Path, search: SearchPath) -> ConfigFile:
 
 def manifest_kind(document: Node) -> str | None:
     keys = set(document.value) if isinstance(document.value, dict) else set()
+    if "image" in keys:  # then `environment` is a slip for `env`
+        keys.discard("environment")
     return next((what for what, signs in _MANIFESTS if any(sign <= keys for sign in signs)), None)
 
 

@@ -9,7 +9,7 @@ from itertools import islice
 
 from dcompile import limits
 from dcompile.config.nodes import Node
-from dcompile.credentials import is_credential, mask
+from dcompile.credentials import credentials_in, is_credential, mask
 from dcompile.diagnostics import Diagnostic, excerpt, printable
 from dcompile.problems import Key, Place, Problem, Source, dotted
 from dcompile.rulebook import RULES
@@ -61,14 +61,17 @@ class Composed:
         key = self._in_scope(problem.key, problem.scope)
         place = problem.place or self._place(problem, key)
         first = excerpt(place, self.secrets)
+        # A message may quote the value, or the part of it after a YAML indicator.
+        line = "".join(place.source.lines[place.line : place.line + 1])[:4096]
+        quoted = [secret.lstrip("*!&") for secret in credentials_in(line) if secret.strip("*!&")]
         notes = {
             at[:3]: (note, at) for note, at in self._notes(problem, key) if at[:3] != place[:3]
         }
         return Diagnostic(
             rule=problem.rule,
             severity=RULES[problem.rule].severity,
-            message=self._safe(problem.message),
-            hint=problem.hint and self._safe(problem.hint),
+            message=self._safe(problem.message, quoted),
+            hint=problem.hint and self._safe(problem.hint, quoted),
             file=first.file,
             line=first.line,
             column=first.column,
@@ -79,8 +82,8 @@ class Composed:
             ),
         )
 
-    def _safe(self, text: str) -> str:
-        return printable(mask(text[:4000], self.secrets)[:1000])
+    def _safe(self, text: str, more: Iterable[str] = ()) -> str:
+        return printable(mask(text[:4000], [*self.secrets, *more])[:1000])
 
     def _in_scope(self, key: Key, scope: Key) -> Key:
         return (*scope, *key) if scope and key and self.root.find((*scope, *key)) else key

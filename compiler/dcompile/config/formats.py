@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Callable
 
 from dcompile import units
@@ -61,12 +62,24 @@ def _image_fault(text: str) -> str | None:
     return None
 
 
+def options(text: str) -> list[str]:
+    """A string of command-line options, as a shell would split it."""
+    try:
+        words = shlex.split(text[:100_000])
+    except ValueError:
+        raise BadValue(f"{shown(text)} has a quote that is never closed") from None
+    if words and not words[0].startswith("--"):
+        raise BadValue(f"{shown(text)} does not start with an option", "write it like --num-cpus=0")
+    return words
+
+
 FORMATS: dict[str, Callable[[str], object]] = {
     "cpus": units.cpus,
     "gpu": parse_gpu,
     "image": image,
     "job-name": job_name,
     "nodes": units.node_range,
+    "options": options,
     "size": units.size,
     "time-span": units.duration,
 }

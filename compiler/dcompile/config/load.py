@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,21 +13,21 @@ from dcompile.config.args import read_args
 from dcompile.config.compose import Workspace
 from dcompile.config.composed import Composed
 from dcompile.config.files import absolute
+from dcompile.config.include import include_deepspeed_config
 from dcompile.config.merge import Merger
 from dcompile.config.nodes import Node
 from dcompile.config.project import Project
 from dcompile.config.validate import validate
 from dcompile.gpus import parse_gpu
 from dcompile.hostnames import expand_hosts
-from dcompile.job import Arg, Host, Job
-from dcompile.problems import BadValue, Key, Problem, shown
+from dcompile.job import Arg, Gpu, Host, Job, Mount, Role, Secret
+from dcompile.problems import BadValue, Key, Problem, dotted, shown
 
 T = TypeVar("T")
 
 # Taken over as the schema leaves them.
 _PLAIN = (
     "description",
-    "image",
     "workdir",
     "shell",
     "framework",
@@ -35,7 +35,8 @@ _PLAIN = (
     "spot",
     "max_restarts",
 )
-_SECTIONS = ("vertex", "azureml", "k8s", "local")
+_SECTIONS = ("deepspeed", "ray", "mpi", "vertex", "azureml", "k8s", "local")
+_PINS = ("machine_type", "accelerator_type", "instance_type")
 _RESOURCES: dict[str, Callable[[str], Any]] = {
     "gpu": parse_gpu,
     "cpu": units.cpus,
@@ -57,6 +58,7 @@ class Loaded:
 def load(workspace: Workspace, path: Path, overrides: tuple[str, ...] = ()) -> Loaded:
     project = workspace.project(path.parent)
     composed = workspace.compose(path, overrides)
+    include_deepspeed_config(composed, workspace.search_path(path.parent))
     checked = validate(composed.root, "job.json")
     composed.problems += (
         problem
@@ -97,7 +99,11 @@ class _Builder:
     def job(self, data: dict[str, Any]) -> Job:
         self.style = data.get("args_style", self.style)
         hosts = self.attempt(("hosts",), lambda: self.hosts(data.get("hosts"))) or ()
-        least, most = self.nodes(data.get("nodes", str(len(hosts) or 1)))
+        roles = {
+            name: role for name, role in data.get("roles", {}).items() if role.get("replicas", 1)
+        }
+        on_top = sum(role.get("replicas", 1) for name, role in roles.items() if name != "chief")
+        least, most = self.nodes(data.get("nodes", str(max(1, len(hosts) - on_top))))
         # The placeholders let the rules run on a job whose name or command was set aside.
         job = Job(
             name="job",
@@ -110,50 +116,90 @@ class _Builder:
             timeout=units.duration(data["timeout"]) if "timeout" in data else None,
             labels=_present(data.get("labels", {})),
             hosts=hosts,
+            launcher_args=tuple(data.get("launcher_args", ())),
+            mounts=tuple(_mount(*item) for item in _present(data.get("mounts", {})).items()),
+            secrets=tuple(_secret(*item) for item in _present(data.get("secrets", {})).items()),
             sections={name: data[name] for name in _SECTIONS if name in data},
             **{name: data[name] for name in _PLAIN if name in data},
         )
         job = self.overlay(replace(job, name=data.get("name", job.name)), data, ())
-        if "local" in data:
-            job = replace(job, local=self.overlay(job, data["local"], ("local",)))
-        return job
+        job = replace(job, roles={name: self.role(job, name, own) for name, own in roles.items()})
+        if "local" not in data:
+            return job
 
-    def overlay(self, job: Job, data: dict[str, Any], scope: Key) -> Job:
+        def locally(job: Job) -> Job:
+            return self.overlay(job, data["local"], ("local",), job.scope)
+
+        return replace(job, local=job.everywhere(locally))
+
+    def role(self, job: Job, name: str, own: dict[str, Any]) -> Role:
+        sections = dict(job.sections)
+        serves = name in ("parameter_server", "head")
+        if serves:
+            job = replace(
+                job, nproc_per_node=None, resources=replace(job.resources, gpu=Gpu(None, 0))
+            )
+        # A pinned machine would bring back the resources that the role does not share.
+        for cloud in ("vertex", "azureml") if serves or "resources" in own else ():
+            sections[cloud] = {k: v for k, v in job.section(cloud).items() if k not in _PINS}
+        sections["k8s"] = {**job.section("k8s"), **own.get("k8s", {})}
+        for key in own.get("k8s", {}).keys() & {"node_selector", "annotations"}:
+            sections["k8s"] = {
+                **sections["k8s"],
+                key: job.section("k8s").get(key, {}) | own["k8s"][key],
+            }
+        variant = self.overlay(replace(job, sections=sections), own, ("roles", name))
+        return Role(own.get("replicas", 1), variant, frozenset(own) - {"replicas"})
+
+    def overlay(self, job: Job, data: dict[str, Any], scope: Key, within: Key = ()) -> Job:
         """Apply the keys that the job sets, and that a section may set again for itself."""
         command = data.get("command", job.command)
+        self.warn_of_blanks(scope)
         stated = {name: _RESOURCES[name](text) for name, text in data.get("resources", {}).items()}
         return replace(
             job,
             command=command if isinstance(command, str) else tuple(command),
-            args=self.args(scope) if "args" in data else job.args,
+            image=data.get("image", job.image),
+            args=self.args(dict.fromkeys([(), within, scope])) if "args" in data else job.args,
             setup=_setup(data["setup"]) if "setup" in data else job.setup,
             env=_present({**job.env, **data.get("env", {})}),
             resources=replace(job.resources, **stated) if stated else job.resources,
             scope=scope,
         )
 
-    def args(self, scope: Key) -> tuple[Arg, ...]:
+    def warn_of_blanks(self, scope: Key) -> None:
+        """`null` leaves a value out on purpose. A blank that overrides nothing is a slip."""
+        for section, wanted in (("args", "true for a bare flag"), ("env", '"" for empty text')):
+            values = self.composed.root.find((*scope, section))
+            for key, node in values.leaves((*scope, section)) if values and values.value else ():
+                if node.value is None and node.place[1:3] == node.place[3:] and not node.overrode:
+                    message, hint = (
+                        f"{dotted(key)} has no value, so it is left out",
+                        f"write {wanted}, or null",
+                    )
+                    self.composed.problems.append(Problem("empty-value", key, message, hint))
+
+    def args(self, scopes: Iterable[Key]) -> tuple[Arg, ...]:
+        """Each scope's mapping merges into the one before it; a list replaces it."""
         root = self.composed.root
-        args, inherited = root.find((*scope, "args")) or root, root.child("args")
-        layer_of = self.composed.layer_of
-        if (
-            scope
-            and inherited
-            and isinstance(inherited.value, dict)
-            and isinstance(args.value, dict)
-        ):
-            own = {id(node.place) for _, node in args.leaves()}
-            merger = Merger(root.place)
-            for layer in (inherited, args):
-                merger.merge(Node({"args": layer}, root.place))
-            args = merger.root.child("args") or args
-            self.composed.problems += merger.problems
+        merger = Merger(root.place)
+        depths: dict[int, int] = {}
+        for depth, scope in enumerate(scopes):
+            own, so_far = root.find((*scope, "args")), merger.root.child("args")
+            if not own or not isinstance(own.value, (dict, list)):
+                continue
+            if so_far and type(so_far.value) is not type(own.value):
+                merger = Merger(root.place)
+            merger.merge(Node({"args": own}, root.place))
+            depths |= {id(node.place): depth for _, node in own.leaves()}
 
-            def layer_of(node: Node) -> int:
-                return self.composed.layer_of(node) + (id(node.place) in own) * 10**6
+        def layer_of(node: Node) -> int:
+            return depths.get(id(node.place), 0) * 10**6 + self.composed.layer_of(node)
 
-        problems: list[Problem] = []
-        words = read_args(args, self.style, layer_of, problems)
+        problems = merger.problems
+        words = read_args(
+            merger.root.child("args") or Node([], root.place), self.style, layer_of, problems
+        )
         self.composed.problems += (replace(problem, scope=scope) for problem in problems)
         return words
 
@@ -200,7 +246,26 @@ class _Builder:
         return None
 
 
-def _present(mapping: dict[str, str | None]) -> dict[str, str]:
+def _mount(variable: str, value: str | dict[str, Any]) -> Mount:
+    key = ("mounts", variable)
+    if isinstance(value, str):
+        return Mount(variable, {"uri": Arg(value, key)})
+    uris = {
+        name: Arg(uri, (*key, name))
+        for name, uri in value.items()
+        if name not in ("writable", "path")
+    }
+    return Mount(variable, uris, value.get("writable", False), value.get("path"))
+
+
+def _secret(variable: str, value: str | dict[str, str]) -> Secret:
+    fields = {"name": value} if isinstance(value, str) else value
+    return Secret(
+        variable, fields["name"], fields.get("key", variable), fields.get("fetch") == "self"
+    )
+
+
+def _present(mapping: dict[str, T | None]) -> dict[str, T]:
     return {name: value for name, value in mapping.items() if value is not None}
 
 

@@ -138,6 +138,9 @@ class _Reader:
             name, key_place = self.key(event, depth)
             value = self.node(self.next_event(), depth)
             value.key_place = key_place
+            if value.value is None and self.lacks_colon(key_place):
+                self.parsed.problems.append(_no_colon(name, key_place))
+                continue
             if name == "<<" and not getattr(event, "style", None):
                 inherited = _merged_in(value) | inherited
                 continue
@@ -145,6 +148,12 @@ class _Reader:
                 self.parsed.problems.append(_duplicate(name, own[name], key_place))
             own[name] = value
         return (inherited | own if inherited else own), event
+
+    def lacks_colon(self, key: Place) -> bool:
+        """Inside { }, YAML takes `a:1` or a stray `b` for a key with no value."""
+        lines = self.source.lines
+        rest = lines[key.end_line][key.end_column :][:100] if key.end_line < len(lines) else ""
+        return not rest.lstrip().startswith(":")
 
     def key(self, event: Any, depth: int) -> tuple[str, Place]:
         if type(event) is yaml.ScalarEvent and event.anchor is None:
@@ -165,6 +174,13 @@ def _merged_in(node: Node) -> dict[str, Node]:
             raise refusal("yaml-syntax", part.place, f"<< merges mappings, not {kind_of(part)}")
         merged.update(part.value)
     return merged
+
+
+def _no_colon(name: str, place: Place) -> Problem:
+    hint = "write `key: value`, with a space after the colon; put a value that has commas in quotes"
+    return Problem(
+        "yaml-syntax", (), f"{shown(name)} is read as a key with no value", hint, place=place
+    )
 
 
 def _duplicate(name: str, first: Node, place: Place) -> Problem:

@@ -44,9 +44,10 @@ def _inline(part: Any, name: str) -> Any:
     target = _read(file)
     for step in pointer.split("/")[1:]:
         target = target[step]
-    return {
-        key: value for key, value in _inline(target, file).items() if key != "$schema"
-    } | inlined
+    base = {key: value for key, value in _inline(target, file).items() if key != "$schema"}
+    if "properties" in base and "properties" in inlined:
+        inlined["properties"] |= base["properties"]
+    return base | inlined
 
 
 def types_of(schema: Schema) -> list[str]:

@@ -123,6 +123,8 @@ def _type_hint(key: Key, node: Node, schema: Schema) -> str | None:
         )
     if isinstance(node.value, dict) and "boolean" in kinds and "string" in kinds:
         return "put the text in quotes: YAML reads `a: b` and `{...}` as mappings"
+    if node.value in ("auto", "gpu") and key == ("nproc_per_node",):
+        return "leave it out for one process on each GPU"
     if isinstance(node.value, str) and kinds == ["array"]:
         return f"write {key[-1]}: [{node.value[:100]}]"
     if isinstance(node.value, str) and "object" in kinds and re.match(r"\w+:\S", node.value):

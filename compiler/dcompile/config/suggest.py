@@ -39,6 +39,12 @@ _ELSEWHERE = {
     "max_restarts": "retries max_retries restarts backoff_limit",
     "hosts": "hostfile nodelist hostnames",
     "targets": "cloud platform scheduler",
+    "roles": "replica_specs worker_pools",
+    "roles.parameter_server": "ps parameter_servers parameter_server_count",
+    "roles.chief": "master primary",
+    "roles.evaluator": "eval evaluators",
+    "deepspeed.config": "ds_config deepspeed_config",
+    "launcher_args": "torchrun_args mpirun_args",
     "params": "parameters vars values config",
     "vertex": "vertex_ai vertexai gcp google",
     "vertex.region": "location",
@@ -97,7 +103,9 @@ def _is_group(node: Node, key: Key) -> bool:
 
 def _meant(schema: Schema, parent: Key, name: str, siblings: list[str]) -> Key | None:
     word = re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", name[:100].strip("-: ")).lower()
-    known = [key for key, _ in schemas.keys_of(schema) if "*" not in key and 0 not in key]
+    known = [key for key, _ in schemas.keys_of(schema) if 0 not in key]
+    # The keys inside a role or a mount repeat the job's, and would only mislead.
+    known = [key for key in known if "*" not in key and (key[0] != "roles" or len(key) < 3)]
     other = [
         tuple(ours.split(".")) for ours, theirs in _ELSEWHERE.items() if word in theirs.split()
     ]

@@ -63,8 +63,14 @@ def explain_syntax(error: yaml.MarkedYAMLError, source: Source, offset: int) -> 
         marks = marks[:1]
     last = len(source.lines) - 1
     places = [_point(source, min(mark.line, last), mark.column + offset) for mark in marks]
+    # A line that is not a pair runs on into the next one, where the parser first notices.
+    above = [
+        _point(source, place.line - 1, 0)
+        for place in places[:1]
+        if place.line and "mapping values" in said
+    ]
     for pattern, cause, cure in _ON_THE_LINE:
-        for place in places:
+        for place in places + above:
             if found := re.search(pattern, source.lines[place.line][:2000]):
                 start, end = found.span(found.lastindex or 0)
                 here = Place(source, place.line, start, place.line, end)

@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
-from dcompile.job import Job
-from dcompile.plan import Launch, Meeting, Offer
+from collections.abc import Iterator
 
-MEETING = Meeting.NODES
-NODE_VARIABLES = frozenset({"NODE_RANK", "MASTER_ADDR", "MASTER_PORT"})
-PROCESS_VARIABLES: frozenset[str] = frozenset()
-RESTARTS = False
+from dcompile.frameworks import Needs, deepspeed
+from dcompile.job import Job
+from dcompile.plan import Launch, Meeting, Offer, Plan, Site
+from dcompile.problems import Problem
+
+NEEDS = Needs(
+    Meeting.NODES,
+    node_variables=frozenset({"NODE_RANK", "MASTER_ADDR", "MASTER_PORT"}),
+    reads=("nproc_per_node", "deepspeed"),
+)
+
+
+def launchable(job: Job, offer: Offer) -> bool:
+    return True
 
 
 def prefers_launcher(job: Job) -> bool:
     return True
 
 
-def launch(job: Job, offer: Offer, native: bool) -> Launch:
-    return Launch()
+def launch(job: Job, site: Site) -> Launch:
+    return Launch(before_setup=deepspeed.delivery(job))
+
+
+def check(job: Job, plan: Plan | None) -> Iterator[Problem]:
+    return deepspeed.check(job, plan)

@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
+from dcompile.frameworks import Needs, deepspeed
+from dcompile.frameworks.launcher_args import conflicts
 from dcompile.job import Job
-from dcompile.plan import Feature, Launch, Meeting, Offer
+from dcompile.plan import Feature, Launch, Meeting, Offer, Plan, Site, Start
+from dcompile.problems import Problem
 from dcompile.words import Var, Word, literal
 
-MEETING = Meeting.TORCH
-NODE_VARIABLES = frozenset({"NODE_RANK"})
-PROCESS_VARIABLES = frozenset(
-    {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
+NEEDS = Needs(
+    Meeting.TORCH,
+    node_variables=frozenset({"NODE_RANK"}),
+    process_variables=frozenset(
+        {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
+    ),
+    reads=("nproc_per_node", "launcher_args", "deepspeed"),
+    restarts=True,
+    elastic=True,
 )
-RESTARTS = True
 
+_OURS = re.compile(
+    r"--(nnodes|nproc[-_]per[-_]node|node[-_]rank|master[-_](addr|port)|max[-_]restarts|standalone"
+    r"|rdzv[-_](backend|endpoint)|module|run[-_]path)|-m|--"
+)
 # Restarted processes must not read the addresses that their forerunners left in the agent's store.
 # The variable sees to that for a dynamic rendezvous. The static one ignores it, so there each
 # attempt gets a store of its own, on the next port.
@@ -26,32 +38,63 @@ _OWN_STORE = (
 _SUBSTITUTED = re.compile(r"\$\$+|\$(?=\{?local_rank)")
 
 
+def launchable(job: Job, offer: Offer) -> bool:
+    return True
+
+
 def prefers_launcher(job: Job) -> bool:
-    return bool(job.setup or job.max_restarts)
+    return bool(job.setup or job.max_restarts or job.launcher_args)
 
 
-def launch(job: Job, offer: Offer, native: bool) -> Launch:
-    if native:
-        return Launch(env={"LOCAL_WORLD_SIZE": str(job.processes)})
+def launch(job: Job, site: Site) -> Launch:
+    config, offer = deepspeed.delivery(job), site.offer
+    if site.start is not Start.LAUNCHER:
+        return Launch({"LOCAL_WORLD_SIZE": str(job.processes)}, config)
     restarts = 0 if Feature.RESTARTS in offer.honours else job.max_restarts
-    processes = Var("NPROC_PER_NODE") if offer.uneven else str(job.processes)
-    torchrun: tuple[Word, ...] = (
-        *literal(*offer.torchrun, f"--nnodes={job.nodes}"),
-        ("--nproc_per_node=", processes),
-        ("--node_rank=", Var("NODE_RANK")),
-        ("--master_addr=", Var("MASTER_ADDR")),
-        ("--master_port=", Var("MASTER_PORT")),
-        *(literal(f"--max_restarts={restarts}") if restarts else ()),
-        # Without the --, torchrun takes a program's `--m` for an abbreviation of its own flags.
-        *literal("--no_python", "--"),
-    )
+    torchrun = _torchrun(job, offer, restarts)
 
     def launcher(command: tuple[Word, ...]) -> tuple[tuple[Word, ...], ...]:
         return torchrun, (command[0], *map(_unsubstituted, command[1:]))
 
-    if restarts:
-        return Launch(_NO_SHARED_STORE, launcher, _OWN_STORE)
-    return Launch(launcher=launcher)
+    return Launch(
+        env=_NO_SHARED_STORE if restarts or job.min_nodes else {},
+        before_setup=config,
+        launcher=launcher,
+        each=_OWN_STORE if restarts and not offer.rendezvous else (),
+    )
+
+
+def _torchrun(job: Job, offer: Offer, restarts: int) -> tuple[Word, ...]:
+    """Flags have underscores, which every release of torch takes."""
+    nodes = f"{job.min_nodes}:{job.nodes}" if job.min_nodes else job.nodes
+    processes = Var("NPROC_PER_NODE") if offer.uneven else str(job.processes)
+    static: tuple[Word, ...] = (
+        ("--node_rank=", Var("NODE_RANK")),
+        ("--master_addr=", Var("MASTER_ADDR")),
+        ("--master_port=", Var("MASTER_PORT")),
+    )
+    return (
+        *literal(*offer.torchrun, f"--nnodes={nodes}"),
+        ("--nproc_per_node=", processes),
+        *(() if offer.rendezvous else static),
+        *(literal(f"--max_restarts={restarts}") if restarts else ()),
+        # Without the --, torchrun takes a program's `--m` for an abbreviation of its own flags.
+        *literal(*job.launcher_args, "--no_python", "--"),
+    )
+
+
+def check(job: Job, plan: Plan | None) -> Iterator[Problem]:
+    yield from conflicts(job, "torchrun", _OURS)
+    yield from deepspeed.check(job, plan)
+    if (
+        plan
+        and job.min_nodes
+        and not job.max_restarts
+        and Feature.RESTARTS not in plan.offer.honours
+    ):
+        message = "a node that leaves costs one restart, and max_restarts is 0"
+        hint = "set max_restarts to the number of changes that the job should survive"
+        yield Problem("elastic-without-restarts", ("nodes",), message, hint, (("max_restarts",),))
 
 
 def _unsubstituted(word: Word) -> Word:

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dcompile.frameworks import Framework
+from dcompile.frameworks import Needs
 from dcompile.job import Job
 from dcompile.plan import Feature, Offer
 from dcompile.problems import Problem
 
 _NOT_RESERVED = ("resource-ignored", "cannot provide {key}, so it is ignored")
 _LACKING = {
-    Feature.ELASTIC: ("not-elastic", "is not elastic, so the job always runs on {nodes} nodes"),
+    Feature.ELASTIC: (
+        "not-elastic",
+        "cannot resize a {framework} job, so it always runs on {nodes} nodes",
+    ),
     Feature.CODE: ("code-not-shipped", "does not upload code"),
     Feature.CPU: _NOT_RESERVED,
     Feature.MEMORY: _NOT_RESERVED,
     Feature.DISK: _NOT_RESERVED,
     Feature.SHM: _NOT_RESERVED,
+    Feature.TIMEOUT: ("timeout-ignored", "has no time limit, so timeout is ignored"),
     Feature.SPOT: ("spot-ignored", "cannot be told to use spot machines, so spot is ignored"),
     Feature.RESTARTS: ("restarts-ignored", "cannot restart a {framework} job that fails"),
 }
@@ -30,25 +34,40 @@ def _used(job: Job) -> dict[Feature, object]:
         Feature.MEMORY: job.resources.memory,
         Feature.DISK: job.resources.disk,
         Feature.SHM: job.resources.shm,
+        Feature.TIMEOUT: job.timeout,
         Feature.SPOT: job.spot,
         Feature.RESTARTS: job.max_restarts,
     }
 
 
-def honoured(offer: Offer, framework: Framework) -> frozenset[Feature]:
-    return offer.honours | {Feature.RESTARTS} if framework.RESTARTS else offer.honours
+def is_elastic(offer: Offer, needs: Needs) -> bool:
+    return Feature.ELASTIC in offer.honours and needs.elastic
 
 
-def unmet_features(job: Job, offer: Offer, framework: Framework) -> Iterator[Problem]:
+def honoured(offer: Offer, needs: Needs) -> set[Feature]:
+    features = set(offer.honours) | ({Feature.RESTARTS} if needs.restarts else set())
+    return features if needs.elastic else features - {Feature.ELASTIC}
+
+
+def unmet_features(job: Job, offer: Offer, needs: Needs) -> Iterator[Problem]:
     if offer.needs_image and not job.image:
-        hint = "add `image: REGISTRY/NAME:TAG`"
-        yield Problem(
-            "missing-key", ("image",), f"image is not set, and {offer.title} needs one", hint
+        message, hint = (
+            f"image is not set, and {offer.title} needs one",
+            "add `image: REGISTRY/NAME:TAG`",
         )
-    available = honoured(offer, framework)
-    for feature, value in _used(job).items():
-        if value and feature not in available:
-            rule, consequence = _LACKING[feature]
-            said = consequence.format(key=feature.value, nodes=job.nodes, framework=job.framework)
-            hint = offer.hints.get(feature, f"if that is fine, add {rule} to ignore")
-            yield Problem(rule, tuple(feature.value.split(".")), f"{offer.title} {said}", hint)
+        yield Problem("missing-key", ("image",), message, hint)
+    available = honoured(offer, needs)
+    for variant in (job, *(role.job for role in job.roles.values())):
+        for feature, value in _used(variant).items():
+            if (
+                value
+                and feature not in available
+                and (variant is job or value != _used(job)[feature])
+            ):
+                rule, consequence = _LACKING[feature]
+                said = consequence.format(
+                    key=feature.value, nodes=job.nodes, framework=job.framework
+                )
+                hint = offer.hints.get(feature, f"if that is fine, add {rule} to ignore")
+                key = tuple(feature.value.split("."))
+                yield Problem(rule, key, f"{offer.title} {said}", hint, scope=variant.scope)

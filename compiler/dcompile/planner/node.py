@@ -2,77 +2,137 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from dcompile import frameworks
-from dcompile.job import Job
-from dcompile.plan import Launch, Offer
-from dcompile.script import Code, Exec, Script, Step, export
+from dcompile.job import Job, Member
+from dcompile.machines.catalogue import Machine
+from dcompile.plan import Group, Launch, Meeting, Plan, Site, Start, Wiring
+from dcompile.planner.once import once_per_node
+from dcompile.script import Block, Code, Exec, Script, Step, export
 from dcompile.shell import read_shell
 from dcompile.words import Word, join, literal, parse_word, quote, text_in, variables_in
 
 
-def node_script(job: Job, offer: Offer, role: str, launch: Launch) -> tuple[dict[str, str], Script]:
-    """The variables for the platform to set, and the script for it to start."""
-    wiring = offer.wiring(role)
-    known = {"NNODES": str(job.nodes)}
-    if not offer.uneven:
-        known["NPROC_PER_NODE"] = str(job.processes)
-    as_word = partial(parse_word, variables=frameworks.variables(job), known=known)
-    late = set(frameworks.framework(job.framework).PROCESS_VARIABLES if launch.launcher else ())
+class _Part(NamedTuple):
+    """What one role runs."""
 
-    ours = {**known, **wiring.env, **launch.env}
-    words = {name: as_word(value) for name, value in job.env.items()}
-    words |= {name: (value,) for name, value in ours.items() if name not in words}
-    env = _carried(words, offer)
-    exports = {name: word for name, word in words.items() if name not in env}
-    early = [export(name, word) for name, word in exports.items() if not variables_in(word)]
-    wired = {name: word for name, word in exports.items() if variables_in(word)}
-
-    node: list[Step] = [*early, *wiring.steps]
-    node += [export(name, word) for name, word in wired.items() if not variables_in(word) & late]
-    if job.workdir and not offer.sets_workdir:
-        node.append(f"cd {quote(job.workdir)}")
-    node += setup_steps(job)
-    process: list[Step] = [*launch.each]
-    process += [export(name, word) for name, word in wired.items() if variables_in(word) & late]
-    process += _command(job, as_word)
-
-    if launch.launcher:
-        command = Script(tuple(process), job.shell).as_command(unavailable=late)
-        process = [Exec(launch.launcher((*literal(*offer.process_prefix), *command)))]
-    return env, Script(_in_sequence(node, process), job.shell)
+    member: Member
+    launch: Launch
+    known: Mapping[str, str]
+    variables: Mapping[str, Word]
 
 
-def setup_steps(job: Job) -> list[Step]:
-    return [Code(line.text.rstrip()) for line in job.setup if line.text.strip()]
+class NodeWriter:
+    def __init__(self, plan: Plan, secret_addresses: Mapping[str, str]) -> None:
+        self.plan, self.offer = plan, plan.offer
+        self.addresses = secret_addresses
+        self.framework = frameworks.framework(plan.job.framework)
+        self.expanded = frameworks.variables(plan.job)
 
+    def group(self, role: str, members: Sequence[Member], machine: Machine | None) -> Group:
+        """One script for these members. Where they differ, it looks at its node's rank."""
+        replicas = sum(member.replicas for member in members)
+        if self.plan.start is Start.DRIVER:
+            members = members[:1]
+        wiring = self.wiring(members[0].first)
+        parts = [self.part(member, wiring) for member in members]
+        env = self.carried(parts)
+        bodies = [self.body(part, env) for part in parts]
+        group = Group(role, replicas, members[0].job, machine, env)
+        if all(body == bodies[0] for body in bodies):
+            return replace(group, prepare=(*wiring.steps, *bodies[0][0]), command=bodies[0][1])
+        branches: list[Step] = []
+        for index, (member, (prepare, command)) in enumerate(zip(members, bodies, strict=True)):
+            test = f'[ "$NODE_RANK" -lt {member.first + member.replicas} ]; then'
+            opening = "else" if index == len(members) - 1 else f"{'elif' if index else 'if'} {test}"
+            branches.append(
+                Block(opening, replace(group, prepare=prepare, command=command).script.steps)
+            )
+        return replace(group, prepare=wiring.steps, command=(*branches, "fi"))
 
-def _carried(words: Mapping[str, Word], offer: Offer) -> dict[str, str]:
-    """The variables that the platform can set as they are. The script exports the others."""
-    texts = ((name, text_in(word)) for name, word in words.items())
-    carried = [(name, text) for name, text in texts if text is not None and offer.carries(text)]
-    return dict(carried[: offer.max_env])
+    def wiring(self, first: int) -> Wiring:
+        if self.plan.start is not Start.LAUNCHER or self.plan.meeting is Meeting.MPI:
+            return Wiring()
+        wiring = self.offer.wiring(first)
+        if not (self.framework.NEEDS.peers and self.offer.peers):
+            return wiring
+        peers = self.offer.peers()
+        return Wiring({**wiring.env, **peers.env}, (*wiring.steps, *peers.steps))
 
+    def part(self, member: Member, wiring: Wiring) -> _Part:
+        job = member.job
+        known = {} if job.min_nodes else {"NNODES": str(job.nodes)}
+        if not self.offer.uneven:
+            known["NPROC_PER_NODE"] = str(job.processes)
+        known |= {mount.variable: folder for mount, _, folder in self.plan.mounts if folder}
+        delivered = [secret.variable for secret in job.secrets if not self.offer.secret_address]
+        names = (*job.env, "NPROC_PER_NODE", *known, *self.addresses, *delivered)
+        site = Site(self.offer, self.plan.start, member.first, self.plan.members, names)
+        launch = self.framework.launch(job, site)
+        variables = {
+            name: parse_word(value, self.expanded, known) for name, value in job.env.items()
+        }
+        ours = {**known, **self.addresses, **wiring.env, **launch.env}
+        variables |= {name: (value,) for name, value in ours.items() if name not in variables}
+        return _Part(member, launch, known, variables)
 
-def _command(job: Job, as_word: Callable[[str], Word]) -> list[Step]:
-    args = tuple(as_word(arg.text) for arg in job.args)
-    if not isinstance(job.command, str):
-        return [Exec(((*map(as_word, job.command), *args),))]
-    line, code = job.command.strip(), read_shell(job.command)
-    if code.argv:
-        return [Exec(((*literal(*code.argv), *args),))]
-    if code.is_program and not line.startswith("#"):
-        line = f"exec {line}"  # so that signals reach the program
-    if args and code.uses_args:
-        return [f"set -- {join(args)}", Code(line)]
-    return [Code(f"{line} {join(args)}" if args else line)]
+    def carried(self, parts: Sequence[_Part]) -> dict[str, str]:
+        """The variables that the platform can set as they are. The script exports the others."""
+        carried = [
+            (name, text)
+            for name, word in parts[0].variables.items()
+            if (text := text_in(word)) is not None
+            and self.offer.carries(text)
+            and all(part.variables.get(name) == word for part in parts[1:])
+        ]
+        return dict(carried[: self.offer.max_env])
 
+    def body(
+        self, part: _Part, carried: Mapping[str, str]
+    ) -> tuple[tuple[Step, ...], tuple[Step, ...]]:
+        """The steps that prepare the node, and those of its command."""
+        job, launch = part.member.job, part.launch
+        # These exist only once the launcher has started a process.
+        late = self.framework.NEEDS.process_variables if launch.launcher else frozenset()
+        exports = {name: word for name, word in part.variables.items() if name not in carried}
+        prepare: list[Step] = [
+            export(n, word) for n, word in exports.items() if not variables_in(word)
+        ]
+        prepare += launch.before_setup
+        exports = {name: word for name, word in exports.items() if variables_in(word)}
+        prepare += [export(n, word) for n, word in exports.items() if not variables_in(word) & late]
+        if job.workdir and not self.offer.sets_workdir:
+            prepare.append(f"cd {quote(job.workdir)}")
+        process: list[Step] = [*launch.each]
+        setup = [Code(line.text.rstrip()) for line in job.setup if line.text.strip()]
+        if setup and (launch.remote or self.plan.start is Start.PROCESS):
+            process += once_per_node(setup, job.name)
+        else:
+            prepare += setup
+        prepare += launch.after_setup
+        process += [export(n, word) for n, word in exports.items() if variables_in(word) & late]
+        process += launch.serve or self.command(job, part.known)
+        if launch.launcher:
+            script = Script(tuple(process), job.shell)
+            words = script.as_command(
+                lambda word: launch.passes(word) and not variables_in(word) & late
+            )
+            process = [Exec(launch.launcher((*literal(*self.offer.process_prefix), *words)))]
+        return tuple(prepare), tuple(process)
 
-def _in_sequence(node: list[Step], process: list[Step]) -> tuple[Step, ...]:
-    """A failure in the node's steps ends the script. The command runs as the user's shell would."""
-    if all(isinstance(step, str) and step.startswith("export ") for step in node):
-        return (*node, *process)
-    relaxed = ["set +e"] if isinstance(process[-1], Code) else []
-    return ("set -e", *node, *relaxed, *process)
+    def command(self, job: Job, known: Mapping[str, str]) -> list[Step]:
+        args = tuple(parse_word(arg.text, self.expanded, known) for arg in job.args)
+        if not isinstance(job.command, str):
+            program = (parse_word(word, self.expanded, known) for word in job.command)
+            return [Exec(((*program, *args),))]
+        line, code = job.command.strip(), read_shell(job.command)
+        if code.argv:
+            return [Exec(((*literal(*code.argv), *args),))]
+        if code.is_program and not line.startswith("#"):
+            line = f"exec {line}"  # so that signals reach the program
+        if args and code.uses_args:
+            return [f"set -- {join(args)}", Code(line)]
+        return [Code(f"{line} {join(args)}" if args else line)]

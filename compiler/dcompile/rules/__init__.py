@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from dcompile.job import Job
 from dcompile.problems import Problem
-from dcompile.rules import command, variables
+from dcompile.rules import command, framework, storage, variables
 
 
 def check_job(job: Job) -> Iterator[Problem]:
     """The rules that need no target."""
-    for variant in filter(None, (job, job.local)):
+    yield from framework.check(job)
+    yield from storage.check(job)
+    for variant in filter(None, (job, job.local, *(role.job for role in job.roles.values()))):
         for problem in (*command.check(variant), *variables.check(variant)):
             yield replace(problem, scope=variant.scope)

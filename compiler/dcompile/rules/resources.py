@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
-from dcompile import gpus
+from dcompile import frameworks, gpus
 from dcompile.job import GPU, Job
 from dcompile.machines.catalogue import Machine
 from dcompile.plan import Group
@@ -22,12 +23,28 @@ def check(job: Job, machine: Machine | None = None) -> Iterator[Problem]:
     fed_by = (GPU, *(_PINS if machine else ()))
     counts = f"{counted(job.processes, 'process')} and {counted(needs.gpus, 'GPU')} on each node"
     hint = "leave nproc_per_node out for one process on each GPU"
-    if 0 < needs.gpus < job.processes:
+    counts_processes = "nproc_per_node" in frameworks.framework(job.framework).NEEDS.reads
+    if counts_processes and 0 < needs.gpus < job.processes:
         yield Problem(
             "too-many-processes", _PROCESSES, f"more processes than GPUs: {counts}", hint, fed_by
         )
-    elif job.processes < needs.gpus:
+    elif counts_processes and job.processes < needs.gpus:
         yield Problem("idle-gpus", _PROCESSES, f"fewer processes than GPUs: {counts}", hint, fed_by)
+    visible = job.env.get("CUDA_VISIBLE_DEVICES", "")
+    if (
+        counts_processes
+        and needs.gpus
+        and re.fullmatch("[0-9, ]+", visible)
+        and visible.count(",") + 1 < job.processes
+    ):
+        message = f"CUDA_VISIBLE_DEVICES leaves fewer GPUs than the {job.processes} processes"
+        yield Problem(
+            "too-many-processes",
+            ("env", "CUDA_VISIBLE_DEVICES"),
+            message,
+            "remove it",
+            (_PROCESSES, GPU),
+        )
     memory = needs.memory or (machine.memory if machine else 0)
     if needs.shm and 0 < memory < needs.shm:
         sizes = f"{gib_text(needs.shm)} is above the node's {gib_text(memory)}"

@@ -9,7 +9,7 @@ from dcompile.config.schema import job_schema
 from dcompile.credentials import is_credential
 from dcompile.job import Arg, Job
 from dcompile.launchers import shell_script_in
-from dcompile.problems import Problem
+from dcompile.problems import Key, Problem, dotted
 from dcompile.words import RESERVED, references
 
 _SET_BY = {
@@ -23,14 +23,22 @@ _SET_BY = {
 
 def check(job: Job) -> Iterator[Problem]:
     expanded = frameworks.variables(job)
+    secrets = {secret.variable for secret in job.secrets}
     for name, value in job.env.items():
         yield from _variable(name, value)
         yield from _unexpanded_in_env(job, name, value, expanded)
+    for word in (
+        *job.args,
+        *job.setup,
+        *([Arg(job.command, ("command",))] if isinstance(job.command, str) else ()),
+    ):
+        if is_credential("", word.text):
+            yield _credential(word.key)
     # A list command may hand a script to a shell, which does expand them.
     listed = () if isinstance(job.command, str) or shell_script_in(job.command) else job.command
     for word in (*(Arg(text, ("command", index)) for index, text in enumerate(listed)), *job.args):
         for name in dict.fromkeys(references(word.text)):
-            if name not in expanded and (name in job.env or name in RESERVED):
+            if name not in expanded and (name in job.env or name in RESERVED or name in secrets):
                 yield _unexpanded(job, name, word)
 
 
@@ -50,16 +58,23 @@ def _variable(name: str, value: str) -> Iterator[Problem]:
         hint = "unindent it; or, in a group named env, start the file with `# @package _global_`"
         yield Problem("job-key-in-env", key, message, hint, at_key=True)
     elif is_credential(name, value):
-        message = f"{name} looks like a credential, and would be written into the output"
-        yield Problem(
-            "credential-in-env", key, message, "store it on the platform, and name it under secrets"
-        )
+        yield _credential(key)
+
+
+def _credential(key: Key) -> Problem:
+    message = f"{dotted(key)} looks like it holds a credential, which would be written out"
+    return Problem(
+        "credential-in-env", key, message, "store it on the platform, and name it under secrets"
+    )
 
 
 def _unexpanded(job: Job, name: str, word: Arg) -> Problem:
     if name in job.env:
         message = f"${name} is not expanded here: the program gets the text ${name}"
         hint = f"write ${{env.{name}}} for its value"
+    elif name not in RESERVED:
+        message = f"${name} is not expanded here: the program gets the text ${name}"
+        hint = "have the program read the secret from its environment"
     else:
         message = f"this {job.framework} job has no {name}, so the program gets the text ${name}"
         hint = f"write $${name} if that is meant"

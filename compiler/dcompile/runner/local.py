@@ -7,11 +7,12 @@ import shutil
 import sys
 import sysconfig
 from dataclasses import dataclass
+from functools import partial
 
-from dcompile.job import Job
+from dcompile.job import Job, Mount
 from dcompile.machines.catalogue import Catalogue
-from dcompile.plan import Feature, Offer, Wiring
-from dcompile.problems import Problem
+from dcompile.plan import Feature, Meeting, Offer
+from dcompile.problems import BadValue, Problem, shown
 from dcompile.runner.hardware import Hardware, loopback
 
 ADDRESS = "127.0.0.1"
@@ -26,8 +27,11 @@ class Local:
 
     def offer(self, job: Job) -> Offer:
         return Offer(
+            name="local",
             title="a local run",
-            wiring=lambda role: Wiring(),  # the runner gives it to each node
+            mount=partial(_folder, job),
+            wired=frozenset({Meeting.TORCH, Meeting.NODES}),
+            provisions=False,
             honours=frozenset(Feature) - {Feature.ELASTIC},
             needs_image=False,
             sets_workdir=True,
@@ -36,6 +40,15 @@ class Local:
             torchrun=(sys.executable, "-m", "torch.distributed.run", f"--local_addr={ADDRESS}"),
             process_prefix=self.process_prefix,
         )
+
+
+def _folder(job: Job, mount: Mount, uri: str) -> str:
+    if "://" in uri or uri.startswith("azureml:"):
+        raise BadValue(f"{shown(uri)} is not a folder of this machine", "give it a path")
+    folder = os.path.normpath(job.folder / os.path.expanduser(uri))
+    if not mount.writable and not os.path.exists(folder):
+        raise BadValue(f"there is no folder {shown(uri)}")
+    return folder
 
 
 def base_environment(job: Job, hardware: Hardware) -> dict[str, str]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Protocol, cast
@@ -42,5 +44,16 @@ def known_target(word: str) -> str:
     return name
 
 
+def forms(name: str, job: Job) -> dict[str, Job]:
+    """The job for each kind of output that the target has, or under "" if it has one."""
+    kinds = getattr(target(name), "KINDS", ())
+    section = job.section(name)
+    return {
+        kind: replace(job, sections={**job.sections, name: {**section, "kind": kind}})
+        for kind in kinds
+    } or {"": job}
+
+
+@cache
 def target(name: str) -> Target:
     return cast(Target, import_module(f"{__name__}.{TARGETS[name]}"))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
-from dcompile.job import Job
-from dcompile.problems import Key, Problem
+from dcompile.job import Job, Mount
+from dcompile.problems import BadValue, Key, Problem, shown
 
 
 def long_name(job: Job, limit: int, where: str, related: tuple[Key, ...] = ()) -> Iterator[Problem]:
@@ -13,3 +14,31 @@ def long_name(job: Job, limit: int, where: str, related: tuple[Key, ...] = ()) -
         message = f"the name has {len(job.name)} characters, and {where} has room for {limit}"
         hint = f"shorten it by {len(job.name) - limit}"
         yield Problem("name-length", ("name",), message, hint, related)
+
+
+def split_uri(uri: str) -> tuple[str, str, str]:
+    """The scheme, the bucket, claim or host, and the path. An absolute path has the scheme "/"."""
+    if uri.startswith("/"):
+        return "/", "", uri
+    found = re.fullmatch(r"([a-z0-9]+)://([A-Za-z0-9][A-Za-z0-9._-]*):?(?:/+(.*?))?/*", uri[:5000])
+    if not found:
+        return "", "", uri
+    if ".." in (found[3] or "").split("/"):
+        raise BadValue("the path has a `..`", "write it without one")
+    return found[1], found[2], found[3] or ""
+
+
+def unmountable(uri: str, accepted: str) -> BadValue:
+    what = (
+        "is a relative path, which only local runs take"
+        if ":" not in uri
+        else "is not a kind that it has"
+    )
+    return BadValue(f"{shown(uri)} {what}", f"give it {accepted}")
+
+
+def host_folder(mount: Mount, uri: str) -> str:
+    """For machines that mount nothing: the folder must be there already."""
+    if not uri.startswith("/"):
+        raise unmountable(uri, "an absolute path")
+    return uri

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from dcompile.job import GPU, Host, Job
 from dcompile.machines.catalogue import Catalogue
-from dcompile.plan import PORT, Feature, Offer, Plan, Wiring
+from dcompile.plan import PORT, Feature, Meeting, Offer, Plan, Start, Wiring
 from dcompile.problems import Problem, counted
 from dcompile.render import Ready, render
+from dcompile.targets.common import host_folder
 from dcompile.targets.header import header
 
 
@@ -18,31 +19,38 @@ def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> None:
 
 
 def offer(job: Job) -> Offer:
+    """launch.sh sends each host its wiring, its peers and the secrets."""
     return Offer(
+        name="hostfile",
         title="the hostfile target",
-        wiring=lambda role: Wiring(),  # launch.sh sends it to each host
-        honours=frozenset(),
+        honours=frozenset({Feature.TIMEOUT}),
+        mount=host_folder,
         hints={Feature.CODE: "put it on the hosts, and set workdir to its folder there"},
-        needs_image=False,
-        uneven=True,
+        native={Meeting.MPI: Start.DRIVER},
+        wired=frozenset(Meeting) - {Meeting.MPI},
+        peers=Wiring,
         hosts=_used_hosts(job),
+        uneven=True,
+        provisions=False,
+        needs_image=False,
         carries=lambda value: False,
     )
 
 
 def _used_hosts(job: Job) -> tuple[tuple[str, int], ...]:
-    hosts = job.hosts[: job.nodes] or (Host("localhost", None, ()),)
-    return tuple((host.name, host.slots or job.processes) for host in hosts)
+    counts = (member.job.processes for member in job.members() for _ in range(member.replicas))
+    hosts = job.hosts or (Host("localhost", None, ()),)
+    return tuple(
+        (host.name, host.slots or count) for host, count in zip(hosts, counts, strict=False)
+    )
 
 
 def check(plan: Plan) -> Iterator[Problem]:
     job = plan.job
-    if job.nodes > max(1, len(job.hosts)):
-        message = (
-            f"the job has {job.nodes} nodes, but hosts names {counted(len(job.hosts), 'machine')}"
-        )
+    if job.machines > max(1, len(job.hosts)):
+        message = f"the job needs {job.machines} machines, but hosts names {len(job.hosts)}"
         hint = "list a host for each node, such as hosts: gpu[01-04]"
-        yield Problem("too-few-hosts", ("hosts",), message, hint, (("nodes",),))
+        yield Problem("too-few-hosts", ("hosts",), message, hint, (("nodes",), ("roles",)))
     seen: dict[str, Host] = {}
     for host in job.hosts:
         first = seen.setdefault(host.name.lower(), host)
@@ -71,12 +79,19 @@ def files(plan: Plan, folder: Path) -> dict[str, str]:
     launch = render(
         "hostfile/launch.sh.j2",
         header=header(job, "Start: ./launch.sh", described=True),
-        nodes=job.nodes,
+        machines=job.machines,
+        # mpirun reaches the other hosts itself.
+        started=plan.machines,
+        ends_with_first=plan.ends_with_first,
+        peers=plan.meeting is Meeting.TF_CONFIG,
+        secrets=[secret.variable for secret in job.secrets],
         port=PORT,
         timeout=job.timeout,
         shell=Ready(" ".join(shell)),
         script=Ready(script),
         delimiter=delimiter,
     )
-    opening = header(job, "Start: ./launch.sh, or deepspeed --hostfile hostfile ...", labelled=True)
+    opening = header(
+        job, f"Start {job.name}: ./launch.sh, or deepspeed --hostfile hostfile ...", labelled=True
+    )
     return {"hostfile": opening + hostfile_lines(plan.offer.hosts), "launch.sh": launch}

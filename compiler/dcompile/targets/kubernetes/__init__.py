@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Protocol, cast
@@ -12,7 +13,7 @@ from dcompile.machines.catalogue import Catalogue, Machine
 from dcompile.plan import Offer, Plan
 from dcompile.problems import Problem, Refusal
 from dcompile.targets.header import header
-from dcompile.targets.kubernetes import placement, rules
+from dcompile.targets.kubernetes import placement, rules, volumes
 from dcompile.targets.patches import patched
 
 
@@ -25,13 +26,30 @@ class Kind(Protocol):
         """The workload first."""
 
 
-KINDS = {"job": "indexed_job"}
+KINDS = {
+    "job": "indexed_job",
+    "jobset": "jobset",
+    "pytorchjob": "pytorchjob",
+    "tfjob": "tfjob",
+    "mpijob": "mpijob",
+    "rayjob": "rayjob",
+    "elasticjob": "elasticjob",
+}
 # `kubectl apply` copies each object into an annotation of its own.
 _LARGEST_OBJECT = 256 * 1024
 
 
 def _kind(job: Job) -> Kind:
-    return cast(Kind, import_module(f"{__name__}.{KINDS[job.section('k8s').get('kind', 'job')]}"))
+    name = job.section("k8s").get("kind") or _default_kind(job)
+    return cast(Kind, import_module(f"{__name__}.{KINDS[name]}"))
+
+
+def _default_kind(job: Job) -> str:
+    if job.framework == "mpi" and job.nodes > 1:
+        return "mpijob"
+    if job.framework == "tensorflow" and job.has_servers:
+        return "tfjob"
+    return "rayjob" if job.framework == "ray" else "job"
 
 
 def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine | None:
@@ -46,8 +64,10 @@ def check(plan: Plan) -> Iterator[Problem]:
     yield from _kind(plan.job).check(plan)
     yield from rules.check_metadata(plan.job)
     for group in plan.groups:
-        yield from rules.check_pod(group.job)
-        yield from placement.check(group.job)
+        found = (*rules.check_pod(group.job), *placement.check(group.job))
+        yield from (replace(problem, scope=group.job.scope) for problem in found)
+    yield from volumes.check(plan)
+    yield from rules.check_secrets(plan.job)
 
 
 def files(plan: Plan, folder: Path) -> dict[str, str]:

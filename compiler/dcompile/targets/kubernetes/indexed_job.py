@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from dcompile.job import Job
-from dcompile.plan import ALONE, PORT, Offer, Plan, Wiring
+from dcompile.plan import ALONE, ONLY_PEER, PEERS, PORT, Offer, Plan, Wiring
 from dcompile.problems import Problem
 from dcompile.render import render
 from dcompile.targets.kubernetes.pod import base_offer, metadata, pod_template
@@ -13,14 +14,29 @@ from dcompile.targets.kubernetes.rules import check_name
 
 
 def offer(job: Job) -> Offer:
-    head = {"MASTER_ADDR": f"{job.name}-0.{job.name}", "MASTER_PORT": str(PORT)}
-    # Kubernetes adds the index after our variables, so none of them can refer to it.
-    wiring = Wiring(head, ('export NODE_RANK="$JOB_COMPLETION_INDEX"',)) if job.nodes > 1 else ALONE
-    return base_offer(job, "a Kubernetes Job", lambda role: wiring)
+    return indexed_offer(job, "a Kubernetes Job", lambda index: f"{job.name}-{index}.{job.name}")
+
+
+def indexed_offer(job: Job, title: str, host: Callable[[int], str]) -> Offer:
+    """For pods whose host names follow from their index."""
+    if job.machines == 1:
+        return replace(base_offer(job, title), wiring=lambda first: ALONE, peers=lambda: ONLY_PEER)
+
+    def wiring(first: int) -> Wiring:
+        # Kubernetes adds the index after our variables, so none of them can refer to it.
+        rank = f"$((JOB_COMPLETION_INDEX + {first}))" if first else '"$JOB_COMPLETION_INDEX"'
+        return Wiring(
+            {"MASTER_ADDR": host(0), "MASTER_PORT": str(PORT)}, (f"export NODE_RANK={rank}",)
+        )
+
+    def peers() -> Wiring:
+        return Wiring({PEERS: ",".join(f"{host(index)}:{PORT}" for index in range(job.machines))})
+
+    return replace(base_offer(job, title), wiring=wiring, peers=peers)
 
 
 def check(plan: Plan) -> Iterator[Problem]:
-    return check_name(plan.job, "a Job", 61, plan.job.nodes)
+    return check_name(plan.job, "a Job", 61, plan.machines)
 
 
 def objects(plan: Plan) -> list[str]:
@@ -28,13 +44,12 @@ def objects(plan: Plan) -> list[str]:
     workload = render(
         "k8s/job.yaml.j2",
         metadata=metadata(job),
-        nodes=job.nodes,
+        nodes=plan.machines,
         # One lost pod fails them all, so each restart costs as many failures as there are pods.
-        backoff_limit=job.max_restarts * job.nodes,
+        backoff_limit=job.max_restarts * plan.machines,
         timeout=job.timeout,
-        pod=pod_template(group, "trainer", restartPolicy="Never", subdomain=job.name),
+        ends_with_first=plan.ends_with_first,
+        pod=pod_template(plan, group, "trainer", {"restartPolicy": "Never", "subdomain": job.name}),
     )
-    return [
-        workload,
-        render("k8s/service.yaml.j2", metadata=metadata(job, workload=False), name=job.name),
-    ]
+    service = render("k8s/service.yaml.j2", metadata=metadata(job, workload=False), name=job.name)
+    return [workload, service]

@@ -2,38 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from dcompile.job import Job, Resources
-from dcompile.plan import Feature, Group, Offer, Wiring
+from dcompile.plan import Feature, Group, Offer, Plan
 from dcompile.render import Ready, as_yaml, render
-from dcompile.targets.kubernetes import placement
+from dcompile.targets.kubernetes import placement, volumes
 from dcompile.targets.patches import merged, read_yaml
 from dcompile.units import size_text
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+# Istio's sidecar would outlive the training, and keep the job from ending.
+NO_SIDECAR = {"sidecar.istio.io/inject": "false"}
 
 
-def base_offer(job: Job, title: str, wiring: Callable[[str], Wiring]) -> Offer:
+def base_offer(job: Job, title: str) -> Offer:
     """What any kind can do through its pods."""
     honours = {
         Feature.CPU,
         Feature.MEMORY,
         Feature.DISK,
         Feature.SHM,
+        Feature.TIMEOUT,
         Feature.RESTARTS,
     }
     settings = job.section("k8s")
     if "provider" in settings or settings.get("node_selector"):
         honours.add(Feature.SPOT)
     return Offer(
+        name="k8s",
         title=title,
-        wiring=wiring,
         honours=frozenset(honours),
+        mount=partial(volumes.folder, job),
         hints={
             Feature.CODE: "build it into the image",
             Feature.SPOT: "set k8s.provider, or select spot nodes with k8s.node_selector",
+            Feature.ELASTIC: "pytorchjob and elasticjob resize PyTorch jobs, and rayjob Ray's",
         },
         sets_workdir=True,
     )
@@ -57,16 +63,22 @@ def metadata(job: Job, workload: bool = True) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value}
 
 
-def pod_template(group: Group, container: str, **spec: object) -> Ready:
-    """`spec` holds the fields of the pod that the kind decides."""
+def pod_template(
+    plan: Plan,
+    group: Group,
+    container: str,
+    spec: Mapping[str, object] | None = None,
+    amend: Mapping[str, object] | None = None,
+) -> Ready:
+    """`spec` holds fields of the pod that the kind decides, and `amend` is the kind's own patch."""
     job, settings = group.job, group.job.section("k8s")
     *shell, script = group.script.argv()
+    mounts, sources = volumes.mounts_and_volumes(plan)
     text = render(
         "k8s/pod.yaml.j2",
-        # Istio's sidecar would outlive the training, and keep the job from ending.
-        labels={"sidecar.istio.io/inject": "false", **job.labels},
-        annotations=_present(settings.get("annotations", {})),
-        spec=list(spec.items()),
+        labels={**NO_SIDECAR, **job.labels},
+        annotations=_present({**volumes.pod_annotations(plan), **settings.get("annotations", {})}),
+        spec=list((spec or {}).items()),
         service_account=settings.get("service_account"),
         priority_class=settings.get("priority_class"),
         pull_secrets=settings.get("image_pull_secrets"),
@@ -76,17 +88,30 @@ def pod_template(group: Group, container: str, **spec: object) -> Ready:
         image=job.image,
         workdir=job.workdir,
         shell=shell,
-        script=script,
+        script=script if group.command else None,
+        has_env=group.env or job.secrets,
         env=list(group.env.items()),
+        secrets=job.secrets,
         resources=_resources(job.resources, placement.gpu_resource(job)),
         shm=job.resources.shm and size_text(job.resources.shm),
+        mounts=mounts,
+        volumes=sources,
     )
-    if not settings.get("pod_patch") and not settings.get("container_patch"):
+    # The job's patches, then the role's own.
+    sections = (plan.job.section("k8s"), settings)
+    container_patches, pod_patches = (
+        {id(section[key]): section[key] for section in sections if key in section}.values()
+        for key in ("container_patch", "pod_patch")
+    )
+    if not (amend or container_patches or pod_patches):
         return Ready(text)
-    pod = read_yaml(text)
+    pod = merged(read_yaml(text), amend or {}, by_name=True)
     containers = pod["spec"]["containers"]
-    containers[0] = merged(containers[0], settings.get("container_patch", {}), by_name=True)
-    return as_yaml(merged(pod, settings.get("pod_patch", {}), by_name=True))
+    for patch in container_patches:
+        containers[0] = merged(containers[0], patch, by_name=True)
+    for patch in pod_patches:
+        pod = merged(pod, patch, by_name=True)
+    return as_yaml(pod)
 
 
 def _resources(needs: Resources, gpu_resource: str) -> dict[str, dict[str, str]]:

@@ -35,9 +35,34 @@ def check_metadata(job: Job) -> Iterator[Problem]:
         yield from _key(name.lower(), ("k8s", "annotations", name))
 
 
+def check_secrets(job: Job) -> Iterator[Problem]:
+    for secret in job.secrets:
+        key = ("secrets", secret.variable)
+        if not is_object_name(secret.name):
+            message = f"{shown(secret.name)} cannot be a Secret's name on Kubernetes"
+            yield Problem("secret", key, message, "use lower-case letters, digits, - and .")
+        if (
+            not re.fullmatch(r"[A-Za-z0-9_.-]{1,253}", secret.key)
+            or secret.key.startswith("..")
+            or secret.key == "."
+        ):
+            message = f"{shown(secret.key)} cannot be a key of a Secret"
+            yield Problem("secret", (*key, "key"), message, "use letters, digits, _, - and .")
+
+
+def is_object_name(text: str) -> bool:
+    return len(text) <= 253 and bool(re.fullmatch(rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*", text))
+
+
 def check_pod(job: Job) -> Iterator[Problem]:
     settings = job.section("k8s")
     yield from _labels(settings.get("node_selector", {}), ("k8s", "node_selector"))
+    for name in sorted(settings.get("pod_patch", {}).keys() - {"metadata", "spec"}):
+        message, hint = (
+            f"a pod template has no field {shown(name)}",
+            "put it under spec or metadata",
+        )
+        yield Problem("patch", ("k8s", "pod_patch", name), message, hint, at_key=True)
     for index, toleration in enumerate(settings.get("tolerations", ())):
         yield from _toleration(toleration, ("k8s", "tolerations", index))
 

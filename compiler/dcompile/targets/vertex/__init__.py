@@ -1,8 +1,7 @@
-"""Vertex AI custom jobs: the chief in pool 0, the other nodes in pool 1."""
+"""Vertex AI custom jobs."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,17 +10,18 @@ from dcompile import gpus, words
 from dcompile.job import GPU, Gpu, Job, Resources
 from dcompile.machines.catalogue import Catalogue, Machine, accelerator_for
 from dcompile.machines.pick import Cloud, choose
-from dcompile.plan import ALONE, Feature, Group, Offer, Plan, Wiring
+from dcompile.plan import ALONE, ONLY_PEER, Feature, Meeting, Offer, Plan, Start, Wiring
 from dcompile.problems import Problem, Refusal, choose_from
 from dcompile.render import as_json, render
 from dcompile.targets.header import header
 from dcompile.targets.patches import patched, read_yaml
+from dcompile.targets.vertex import storage
+from dcompile.targets.vertex.pools import pools, skips_a_pool
 from dcompile.targets.vertex.rules import MAX_ENV, check
-from dcompile.units import GIB
 
 __all__ = ["check", "files", "machine", "offer"]
 
-_AS_GIVEN = ("service_account", "network", "output_dir", "tensorboard", "reservation")
+_AS_GIVEN = ("service_account", "network", "output_dir", "tensorboard")
 _ACCELERATOR = ("vertex", "accelerator_type")
 # Vertex's own RANK and MASTER_ADDR are undocumented and may count reduction servers.
 _FROM_CLUSTER_SPEC = """place=$(python3 -c '
@@ -82,21 +82,29 @@ def _accelerator_of_unknown(cloud: Cloud, chosen: Machine, pinned: str | None) -
 
 
 def offer(job: Job) -> Offer:
+    alone = job.machines == 1
     return Offer(
+        name="vertex",
         title="Vertex",
-        wiring=partial(_wiring, job),
-        honours=frozenset({Feature.CPU, Feature.MEMORY, Feature.DISK, Feature.SPOT}),
+        honours=frozenset(
+            {Feature.CPU, Feature.MEMORY, Feature.DISK, Feature.TIMEOUT, Feature.SPOT}
+        ),
+        mount=partial(storage.folder, job),
+        secret_address=partial(storage.secret_address, job),
         hints={Feature.CODE: "build it into the image"},
+        # One replica gets no TF_CONFIG, and another form of CLUSTER_SPEC.
+        native={} if alone else {Meeting.TF_CONFIG: Start.NODE},
+        wiring=lambda first: ALONE if alone else _wiring(first),
+        peers=(lambda: ONLY_PEER) if alone else None,
+        open_ports=False,
         pools=True,
         carries=_carries,
         max_env=MAX_ENV,
     )
 
 
-def _wiring(job: Job, role: str) -> Wiring:
-    if job.nodes == 1:
-        return ALONE
-    rank = "0" if role == "chief" else 'spec["task"]["index"] + 1'
+def _wiring(first: int) -> Wiring:
+    rank = f'spec["task"]["index"] + {first}' if first else "0"
     return Wiring(steps=(_FROM_CLUSTER_SPEC.format(rank=rank), "export $place"))
 
 
@@ -108,38 +116,34 @@ def _carries(value: str) -> bool:
 def files(plan: Plan, folder: Path) -> dict[str, str]:
     job, settings = plan.job, plan.job.section("vertex")
     strategy = "FLEX_START" if settings.get("flex_start") else "SPOT" if job.spot else None
+    # A static group cannot take a single replica back after a pre-emption.
+    together = plan.machines > 1
     spec = render(
         "vertex/config.yaml.j2",
-        pools=[_pool(group) for group in plan.groups],
+        pools=pools(plan),
         timeout=job.timeout and f"{job.timeout}s",
         strategy=strategy,
-        # A static group cannot take a single replica back after a pre-emption.
-        restart_together=job.nodes > 1,
-        scheduled=job.timeout or strategy or job.nodes > 1,
+        restart_together=together,
+        scheduled=job.timeout or strategy or together,
         **{key: settings.get(key) for key in _AS_GIVEN},
     )
     spec = patched(spec, settings.get("patch"), ("vertex", "patch"))
     labels = {"labels": dict(job.labels)} if job.labels else {}
     request = {"displayName": job.name, **labels, "jobSpec": read_yaml(spec)}
-    opening = header(job, f"Submit: {_gcloud(job)}", described=True)
+    submit = _rest_call(job) if skips_a_pool(plan) else (f"Submit: {_gcloud(job)}",)
+    opening = header(job, *submit, described=True)
     return {"config.yaml": opening + spec, "request.json": as_json(request)}
 
 
-def _pool(group: Group) -> dict[str, object]:
-    disk = {
-        "bootDiskType": group.job.section("vertex").get("disk_type"),
-        "bootDiskSizeGb": math.ceil((group.job.resources.disk or 0) / GIB),
-    }
-    *shell, script = group.script.argv()
-    return {
-        "replicas": group.replicas,
-        "machine": group.machine,
-        "disk": {name: value for name, value in disk.items() if value},
-        "image": group.job.image,
-        "shell": shell,
-        "script": script,
-        "env": list(group.env.items()),
-    }
+def _rest_call(job: Job) -> tuple[str, ...]:
+    settings = job.section("vertex")
+    project, region = settings.get("project", "PROJECT"), settings.get("region", "REGION")
+    url = f"https://{region}-aiplatform.googleapis.com/v1/projects/{project}/locations/{region}/customJobs"
+    return (
+        "gcloud refuses a skipped pool, so submit request.json, which -o writes beside this file:",
+        '  curl -H "Authorization: Bearer $(gcloud auth print-access-token)" \\',
+        f"    -H 'Content-Type: application/json' -d @request.json {url}",
+    )
 
 
 def _gcloud(job: Job) -> str:

@@ -5,12 +5,16 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from dcompile import gpus
-from dcompile.job import GPU, Job
+from dcompile.job import GPU, Gpu, Job, Resources
+from dcompile.machines.catalogue import Catalogue
+from dcompile.machines.pick import Cloud, choose
 from dcompile.plan import Group, Plan
-from dcompile.problems import Problem, listing, shown
+from dcompile.problems import Problem, Refusal, listing, shown
 from dcompile.targets.common import long_name
+from dcompile.targets.vertex.pools import reduction_servers, skips_a_pool
 from dcompile.units import GIB, duration_text
 
 MAX_ENV = 100
@@ -18,6 +22,7 @@ _MAX_ARGS = 100_000
 _MAX_LABELS = 64
 _FLEX_GPUS = ("L4", "A100", "H100", "H200", "B200")
 _WEEK = 7 * 86400
+_REDUCERS = ("vertex", "reduction_servers")
 _FLEX, _RESERVATION, _MACHINE = (
     ("vertex", key) for key in ("flex_start", "reservation", "machine_type")
 )
@@ -31,7 +36,41 @@ def check(plan: Plan) -> Iterator[Problem]:
     if job.section("vertex").get("flex_start"):
         yield from _flex_start(plan)
     for group in plan.groups:
-        yield from _pool(group)
+        yield from (replace(problem, scope=group.job.scope) for problem in _pool(group))
+    yield from _reduction_servers(plan)
+    if skips_a_pool(plan):
+        key = ("roles",) if job.has_servers else _REDUCERS
+        message = "the job skips a worker pool, and gcloud cannot submit such a job"
+        hint = (
+            "compile with -o, and send request.json with the call that config.yaml's header gives"
+        )
+        yield Problem("skipped-pool", key, message, hint, at_key=True)
+
+
+def _reduction_servers(plan: Plan) -> Iterator[Problem]:
+    job = plan.job
+    replicas, machine_type = reduction_servers(job)
+    if not replicas:
+        return
+    if not job.resources.gpus:
+        message = "reduction servers add up the gradients of GPUs, and the nodes have none"
+        yield Problem("vertex-setting", _REDUCERS, message, "set resources.gpu", (GPU, _MACHINE))
+    if "parameter_server" in job.roles:
+        message = "reduction servers and parameter servers both need pool 2"
+        yield Problem(
+            "vertex-setting",
+            _REDUCERS,
+            message,
+            "keep one of the two",
+            (("roles", "parameter_server"),),
+        )
+    found: list[Problem] = []
+    cloud = Cloud("Vertex", Catalogue().rows("vertex"), (*_REDUCERS, "machine_type"))
+    try:
+        choose(cloud, Resources(Gpu(None, 0)), machine_type, found)
+    except Refusal as refused:
+        found.append(replace(refused.problem, related=()))
+    yield from found
 
 
 def _pool(group: Group) -> Iterator[Problem]:
@@ -110,7 +149,10 @@ def _flex_start(plan: Plan) -> Iterator[Problem]:
     job = plan.job
     machines = {group.machine for group in plan.groups if group.machine}
     known = [machine for machine in machines if machine.status != "unknown"]
-    if any(gpus.family(machine.gpu or "") not in _FLEX_GPUS for machine in known):
+    if len({machine[:5] for machine in machines}) > 1 or reduction_servers(job)[0]:
+        message = "flex start needs the same machine in every pool"
+        yield Problem("flex-start", _FLEX, message, "turn it off", (("roles",), _REDUCERS))
+    elif any(gpus.family(machine.gpu or "") not in _FLEX_GPUS for machine in known):
         message = f"flex start needs {listing(_FLEX_GPUS)} GPUs"
         yield Problem(
             "flex-start", _FLEX, message, "use one of those, or turn it off", (GPU, _MACHINE)

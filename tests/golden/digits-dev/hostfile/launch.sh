@@ -23,14 +23,14 @@ while read -r host count _ || [ -n "$host" ]; do
   case $host in '' | '#'*) continue ;; esac
   hosts+=("$host") slots+=("${count#slots=}") nodes=$((nodes + 1))
 done <"$hostfile"
-[ "$nodes" -eq 2 ] || stop 1 "$hostfile lists $nodes hosts, and the job has 2 nodes"
-head=${hosts[0]}
+[ "$nodes" -eq 2 ] || stop 1 "$hostfile lists $nodes hosts, and the job needs 2"
+head=${hosts[0]} port=${MASTER_PORT:-29500}
 if [ "$head" = localhost ] && [ "$nodes" -gt 1 ]; then head=$(hostname); fi
 
 # A host reads this from ssh's stdin, and ends its part of the job when that stream ends.
 for_host() {
   printf 'export NODE_RANK=%q NPROC_PER_NODE=%q MASTER_ADDR=%q MASTER_PORT=%q\n' \
-    "$1" "${slots[$1]}" "${MASTER_ADDR:-$head}" "${MASTER_PORT:-29500}"
+    "$1" "${slots[$1]}" "${MASTER_ADDR:-$head}" "$port"
   printf 'cd %q 2>/dev/null\nscript=%q\n' "$PWD" "$script"
   cat <<'EOF'
 {
@@ -43,7 +43,7 @@ for_host() {
   watcher=$!
   wait "$job"
   status=$?
-  kill "$watcher" 2>/dev/null
+  kill -TERM -- "$watcher" "-$job" 2>/dev/null
   exit "$status"
 }
 EOF
@@ -60,18 +60,18 @@ exec 7<>"$pipes/alive" 8<"$pipes/alive" 9<>"$pipes/ended"
 rm -r "$pipes"
 trap 'exec 7>&-; wait' EXIT
 
-for rank in "${!hosts[@]}"; do
+for ((rank = 0; rank < 2; rank++)); do
   (
     exec 7>&-
     trap '' INT
     status=0
     connect "${hosts[rank]}" < <(for_host "$rank"; exec cat <&8 2>/dev/null) || status=$?
-    echo "$status ${hosts[rank]}" >&9
+    echo "$status $rank" >&9
   ) &
 done
 
-for _ in "${hosts[@]}"; do
+for ((ended = 0; ended < 2; ended++)); do
   left=$((900 - SECONDS))
-  read -r -t $((left > 0 ? left : 1)) status host <&9 || stop 124 "the job passed its timeout"
-  [ "$status" -eq 0 ] || stop "$status" "$host failed with status $status"
+  read -r -t $((left > 0 ? left : 1)) status rank <&9 || stop 124 "the job passed its timeout"
+  [ "$status" -eq 0 ] || stop "$status" "${hosts[rank]} failed with status $status"
 done

@@ -1,0 +1,24 @@
+"""`launcher_args` may add to a launcher's options, but not contradict the job."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from dcompile.job import Job
+from dcompile.problems import Problem, shown
+
+
+def conflicts(job: Job, launcher: str, ours: re.Pattern[str]) -> Iterator[Problem]:
+    for index, word in enumerate(job.launcher_args):
+        key, flag = ("launcher_args", index), word.partition("=")[0]
+        if ours.fullmatch(flag):
+            message = f"dcompile decides {launcher}'s {flag} itself"
+            yield Problem(
+                "launcher-args", key, message, "set nodes, nproc_per_node or max_restarts"
+            )
+        elif (index == 0 and not word.startswith("-")) or re.match(r"-\S*\s", flag):
+            message = f"{shown(word)} is not one option of {launcher}"
+            yield Problem(
+                "launcher-args", key, message, "give each word its own item: [--flag, value]"
+            )

@@ -1,0 +1,83 @@
+"""MPI: mpirun on one node or over the platform's hosts, unless the platform starts the ranks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from dcompile.frameworks import Needs
+from dcompile.frameworks.launcher_args import conflicts
+from dcompile.job import Job
+from dcompile.plan import RUN_ID, Launch, Meeting, Offer, Plan, Site, Start
+from dcompile.problems import Problem
+from dcompile.words import Word, is_bare, literal, text_in
+
+NEEDS = Needs(Meeting.MPI, roles=(), reads=("nproc_per_node", "launcher_args", "mpi"))
+
+_OURS = re.compile(r"--?(n|np|N|ppn|npernode|H|hosts?|hostfile|machinefile)")
+# mpirun reads these even after the program's name.
+_TAKEN = re.compile(r":|--?(g?mca|prtemca|pmixmca|tune|am|app|h|help|V|version)")
+_LOCAL_SIZE = {
+    "openmpi": "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "mpich": "MPI_LOCALNRANKS",
+    "intel": "MPI_LOCALNRANKS",
+}
+
+
+def launchable(job: Job, offer: Offer) -> bool:
+    """Across nodes mpirun needs ssh, which no wiring brings."""
+    return job.nodes == 1
+
+
+def prefers_launcher(job: Job) -> bool:
+    return bool(job.launcher_args)
+
+
+def launch(job: Job, site: Site) -> Launch:
+    if site.start is Start.PROCESS:
+        return Launch()
+    implementation = job.section("mpi").get("implementation", "openmpi")
+    hosts = (("localhost", job.processes),) if site.start is Start.LAUNCHER else site.offer.hosts
+    remote = [name for name, _ in hosts] != ["localhost"]
+    marked = bool(remote and job.setup)
+    world = sum(slots for _, slots in hosts) or job.nodes * job.processes
+    named = ",".join(f"{name}:{slots}" for name, slots in hosts)
+    if implementation == "openmpi":
+        options = [
+            "--allow-run-as-root",
+            "--bind-to",
+            "none",
+            *(["--host", named] if hosts else []),
+        ]
+        # ssh drops the environment. Hydra, which the other two use, passes all of it on.
+        forwarded = dict.fromkeys(["PATH", "LD_LIBRARY_PATH", *site.variables, *[RUN_ID] * marked])
+        options += [word for name in forwarded for word in ("-x", name)] if remote else []
+    else:
+        options = ["-hosts", named] if hosts else ["-ppn", str(job.processes)]
+    if {"--bind-to", "-bind-to"} & set(job.launcher_args) and "--bind-to" in options:
+        del options[1:3]
+    mpirun = literal("mpirun", "-np", str(world), *options, *job.launcher_args)
+    uneven = len({slots for _, slots in hosts}) > 1
+    return Launch(
+        before_setup=(f"export {RUN_ID}=$(date +%s%N)",) if marked else (),
+        launcher=lambda command: (mpirun, command),
+        passes=_passes,
+        remote=remote,
+        each=(f'export NPROC_PER_NODE="${_LOCAL_SIZE[implementation]}"',) if uneven else (),
+    )
+
+
+def _passes(word: Word) -> bool:
+    return is_bare(word) and not _TAKEN.fullmatch(text_in(word) or "")
+
+
+def check(job: Job, plan: Plan | None) -> Iterator[Problem]:
+    yield from conflicts(job, "mpirun", _OURS)
+    if plan and plan.start is Start.PROCESS:
+        message = f"{plan.offer.title} starts the MPI ranks itself, so {{}} is ignored"
+        if job.launcher_args:
+            yield Problem("setting-ignored", ("launcher_args",), message.format("launcher_args"))
+        if job.section("mpi").get("implementation", "openmpi") != "openmpi":
+            yield Problem(
+                "setting-ignored", ("mpi", "implementation"), message.format("mpi.implementation")
+            )

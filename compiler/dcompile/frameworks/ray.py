@@ -1,0 +1,109 @@
+"""Ray: the first machine starts the head and runs the command, and the others join it."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+
+from dcompile.frameworks import Needs
+from dcompile.job import Job
+from dcompile.plan import Launch, Meeting, Offer, Plan, Site, Start
+from dcompile.problems import Problem
+from dcompile.script import Exec, export
+from dcompile.words import Var, Word, join, literal
+
+NEEDS = Needs(Meeting.RAY, roles=("chief", "head"), reads=("ray",), elastic=True)
+
+TOKEN, _MODE = "RAY_AUTH_TOKEN", "RAY_AUTH_MODE"
+_HEAD_IS_UP = 'ray health-check --address="$RAY_ADDRESS" >/dev/null 2>&1'
+_AWAIT_NODES = """python3 -c '
+import ray, time
+ray.init(logging_level="error")
+while sum(node["Alive"] for node in ray.nodes()) < {machines}:
+    time.sleep(1)'"""
+
+
+def launchable(job: Job, offer: Offer) -> bool:
+    return "address" not in job.section("ray")
+
+
+def prefers_launcher(job: Job) -> bool:
+    """A platform that starts only the driver would run setup on the head alone."""
+    return bool(job.setup)
+
+
+def launch(job: Job, site: Site) -> Launch:
+    env = {_MODE: "token" if _has_token(job, site.offer) else "disabled"}
+    if site.start is Start.DRIVER:
+        return Launch({} if site.offer.gives_ray_token else env)
+    settings = job.section("ray")
+    port = str(settings["port"]) if "port" in settings else Var("MASTER_PORT")
+    address = export("RAY_ADDRESS", (Var("MASTER_ADDR"), ":", port))
+    options = site.offer.ray_options(site.first)
+    if site.first:
+        start = (*literal("ray", "start", "--block"), ("--address=", Var("RAY_ADDRESS")), *options)
+        # Machines start at different times, and `ray start` gives up on a head that is late.
+        wait = f"until {_HEAD_IS_UP}; do sleep 2; done"
+        return Launch(
+            env, (address,), (wait,), serve=(Exec(((*start, *_own(job, "worker_args")),)),)
+        )
+    start = (
+        *literal("ray", "start", "--block", "--head"),
+        ("--port=", port),
+        *options,
+        *_dashboard(job),
+    )
+    # Blocking and in the background, so that it ends with this job and `ray stop` is never needed.
+    steps = [
+        f"{join((*start, *_own(job, 'head_args')))} &",
+        f"until {_HEAD_IS_UP}; do kill -0 $!; sleep 1; done",
+    ]
+    steps += [_AWAIT_NODES.format(machines=job.machines)] if job.machines > 1 else []
+    return Launch(env, (address,), tuple(steps))
+
+
+def _dashboard(job: Job) -> tuple[Word, ...]:
+    settings = job.section("ray")
+    names = [name for name in ("include_dashboard", "dashboard_port") if name in settings]
+    return literal(*(f"--{name.replace('_', '-')}={str(settings[name]).lower()}" for name in names))
+
+
+def _own(job: Job, key: str) -> tuple[Word, ...]:
+    return literal(*shlex.split(job.section("ray").get(key, "")))
+
+
+def _has_token(job: Job, offer: Offer) -> bool:
+    delivered = offer.secret_address is None and any(s.variable == TOKEN for s in job.secrets)
+    return offer.gives_ray_token or delivered or TOKEN in job.env
+
+
+def check(job: Job, plan: Plan | None) -> Iterator[Problem]:
+    if "head" in job.roles and "chief" in job.roles:
+        message = "beside a head of its own, node 0 is a worker like the others"
+        yield Problem(
+            "role",
+            ("roles", "chief"),
+            message,
+            "keep one of the two",
+            (("roles", "head"),),
+            at_key=True,
+        )
+    if not plan:
+        return
+    offer, key = plan.offer, ("framework",)
+    if not _has_token(job, offer) and _MODE not in job.env:
+        message = f"Ray runs without authentication on {offer.title}"
+        hint = (
+            f"anyone who reaches its ports can run code; set env.{_MODE} to disabled to accept that"
+        )
+        if offer.secret_address is None:
+            hint = f"add {TOKEN} to secrets"
+        yield Problem("ray-unauthenticated", key, message, hint, (("secrets",),))
+    if not offer.open_ports and plan.machines > 1:
+        message = f"Ray opens many ports, and {offer.title} documents only one between nodes"
+        yield Problem("ray-ports", key, message, "try it with a small job first")
+    if "version" in job.section("ray") and not (
+        plan.start is Start.DRIVER and offer.gives_ray_token
+    ):
+        message = f"{offer.title} uses the Ray that is installed, so ray.version is ignored"
+        yield Problem("setting-ignored", ("ray", "version"), message)

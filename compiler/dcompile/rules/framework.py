@@ -1,0 +1,45 @@
+"""Roles and settings that belong to another framework than the job's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dcompile import limits
+from dcompile.frameworks import FRAMEWORKS, framework
+from dcompile.job import Job
+from dcompile.problems import Problem, listing
+
+_FRAMEWORK = (("framework",),)
+
+
+def check(job: Job) -> Iterator[Problem]:
+    needs = framework(job.framework).NEEDS
+    for role in job.roles:
+        if role not in needs.roles:
+            owners = listing(name for name in FRAMEWORKS if role in framework(name).NEEDS.roles)
+            message, hint = f"{job.framework} jobs have no {role}", f"it is a role of {owners}"
+            yield Problem("role", ("roles", role), message, hint, _FRAMEWORK, at_key=True)
+    if job.machines > limits.NODES:
+        yield Problem(
+            "limit",
+            ("roles",),
+            f"with its roles, the job passes the limit of {limits.NODES:,} nodes",
+        )
+    stated = {name: job.section(name) for name in ("deepspeed", "ray", "mpi")}
+    for key, value in {
+        **stated,
+        "launcher_args": job.launcher_args,
+        "nproc_per_node": job.nproc_per_node,
+    }.items():
+        if value and key not in needs.reads:
+            owners = listing(name for name in FRAMEWORKS if key in framework(name).NEEDS.reads)
+            message, hint = f"{job.framework} jobs do not use {key}", f"it is for {owners}"
+            yield Problem("setting-ignored", (key,), message, hint, _FRAMEWORK, at_key=True)
+    if "model_parallel" in stated["deepspeed"] and "config" not in stated["deepspeed"]:
+        message = "model_parallel serves only to check deepspeed.config, which is not set"
+        yield Problem(
+            "setting-ignored",
+            ("deepspeed", "model_parallel"),
+            message,
+            related=(("deepspeed", "config"),),
+        )

@@ -1,0 +1,36 @@
+"""Mounts and secrets, as far as no target has a say."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dcompile.credentials import is_credential
+from dcompile.job import Job
+from dcompile.problems import Key, Problem
+from dcompile.words import RESERVED
+
+
+def check(job: Job) -> Iterator[Problem]:
+    first: dict[str, Key] = {name: ("env", name) for name in job.env}
+    first |= {
+        name: ("roles", role, "env", name)
+        for role, own in job.roles.items()
+        for name in own.job.env
+        if name not in first
+    }
+    keys = [("mounts", mount.variable) for mount in job.mounts]
+    for key in [*keys, *(("secrets", secret.variable) for secret in job.secrets)]:
+        section, name = key
+        if name in RESERVED:
+            message = f"{name} is set by dcompile or the launcher"
+            yield Problem("reserved-variable", key, message, "choose another name", at_key=True)
+        elif (other := first.setdefault(name, key)) != key:
+            message = f"{name} is set by both {section} and {other[-2]}"
+            yield Problem(
+                "duplicate-variable", key, message, "keep one of the two", (other,), at_key=True
+            )
+    for secret in job.secrets:
+        if is_credential("", secret.name):
+            message = f"{secret.variable} seems to hold the secret itself"
+            hint = "give the name under which the platform stores it"
+            yield Problem("secret", ("secrets", secret.variable), message, hint)

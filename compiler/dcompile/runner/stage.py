@@ -1,0 +1,33 @@
+"""What the runner is given to start, by a local plan or by a rehearsal."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+
+class CannotRun(Exception):
+    """The job is valid, but cannot be run here in this way."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """One command that the platform would start."""
+
+    label: str  # the prefix of its output, such as "node 1" or "rank 3"
+    argv: tuple[str, ...]
+    env: Mapping[str, str]  # on top of the caller's environment
+    # The job's machines that it stands for, whose GPUs, CPUs and memory it gets.
+    machines: tuple[int, ...]
+    # The job has succeeded when all of these have. The others are then stopped.
+    decides: bool = True
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What the tasks of one attempt may use."""
+
+    folder: Path  # private to the run, with a short path
+    rank_prefix: tuple[str, ...]  # the words that put one rank under the runner's watch
+    cpus: int

@@ -1,0 +1,58 @@
+"""Azure ML's inputs and outputs, and where its secrets are fetched from."""
+
+from __future__ import annotations
+
+import re
+
+from dcompile.job import Job, Mount, Secret
+from dcompile.plan import Plan
+from dcompile.problems import BadValue, shown
+from dcompile.targets.common import unmountable
+
+_DATASTORE = re.compile(r"azureml://(?:subscriptions/\S+/)?datastores/[\w-]+/paths/.*")
+_ASSET = re.compile(r"azureml:[\w.-]+(?::[\w.-]+|@latest)|azureml://registries/\S+")
+_EXPORT = 'export %s="${{%s.%s}}"; '
+_A_DATASTORE = "azureml://datastores/NAME/paths/PATH"
+
+
+def folder(mount: Mount, uri: str) -> None:
+    if _DATASTORE.fullmatch(uri):
+        return
+    if not _ASSET.fullmatch(uri):
+        raise unmountable(uri, f"azureml:NAME:VERSION or {_A_DATASTORE}")
+    if mount.writable:
+        raise BadValue("a data asset cannot be written to", f"give it {_A_DATASTORE}")
+
+
+def data(plan: Plan, writable: bool) -> dict[str, dict[str, str]]:
+    return {
+        mount.variable: {
+            "type": "uri_folder",
+            "path": uri,
+            "mode": "rw_mount" if writable else "ro_mount",
+        }
+        for mount, uri, _ in plan.mounts
+        if mount.writable == writable
+    }
+
+
+def exports(plan: Plan) -> str:
+    """These come before any quoting: they are the only expressions that Azure is to see."""
+    return "".join(
+        _EXPORT % (mount.variable, "outputs" if mount.writable else "inputs", mount.variable)
+        for mount, _, _ in plan.mounts
+    )
+
+
+def secret_address(job: Job, secret: Secret) -> str:
+    if secret.name.startswith("https://"):
+        return secret.name
+    if not re.fullmatch(r"[A-Za-z0-9-]{1,127}", secret.name):
+        raise BadValue(
+            f"{shown(secret.name)} cannot be a name in Key Vault", "use letters, digits and -"
+        )
+    vault = job.section("azureml").get("key_vault")
+    if not vault:
+        raise BadValue("the secret's URL needs a vault", "set azureml.key_vault")
+    url = vault.rstrip("/") if "://" in vault else f"https://{vault}.vault.azure.net"
+    return f"{url}/secrets/{secret.name}"

@@ -1,0 +1,67 @@
+"""Vertex's four worker pools, whose position is their meaning."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from dcompile.job import Job
+from dcompile.machines.catalogue import Machine
+from dcompile.plan import Group, Plan
+from dcompile.targets.vertex.storage import nfs_mounts
+from dcompile.units import GIB
+
+_POSITIONS = {"chief": 0, "head": 0, "worker": 1, "parameter_server": 2, "evaluator": 3}
+_REDUCERS = 2
+_REDUCER_IMAGE = "{}-docker.pkg.dev/vertex-ai-restricted/training/reductionserver:latest"
+
+
+def reduction_servers(job: Job) -> tuple[int, str]:
+    """How many, and their machine. The default has the most bandwidth for its price."""
+    stated = job.section("vertex").get("reduction_servers", 0)
+    fields = stated if isinstance(stated, dict) else {"replicas": stated}
+    return fields["replicas"], fields.get("machine_type", "n1-highcpu-16").lower()
+
+
+def skips_a_pool(plan: Plan) -> bool:
+    taken = {_POSITIONS[group.role] for group in plan.groups}
+    taken |= {_REDUCERS} if reduction_servers(plan.job)[0] else set()
+    return len(taken) <= max(taken)
+
+
+def pools(plan: Plan) -> list[dict[str, Any] | None]:
+    """None stands for a skipped pool."""
+    taken = {_POSITIONS[group.role]: _pool(plan, group) for group in plan.groups}
+    replicas, machine_type = reduction_servers(plan.job)
+    if replicas:
+        continent = plan.job.section("vertex").get("region", "us").partition("-")[0]
+        taken[_REDUCERS] = {
+            "replicas": replicas,
+            "machine": Machine(machine_type, 0, 0),
+            "image": _REDUCER_IMAGE.format(continent if continent in ("europe", "asia") else "us"),
+            **dict.fromkeys(("reservation", "disk", "nfs", "script")),
+        }
+    return [taken.get(position) for position in range(max(taken) + 1)]
+
+
+def _pool(plan: Plan, group: Group) -> dict[str, Any]:
+    settings = group.job.section("vertex")
+    disk = {
+        "bootDiskType": settings.get("disk_type"),
+        "bootDiskSizeGb": math.ceil((group.job.resources.disk or 0) / GIB),
+    }
+    *shell, script = group.script.argv()
+    # A reservation holds one kind of machine: that of the nodes that train.
+    trainers = plan.group("worker") or plan.groups[0]
+    alike = group.machine and trainers.machine and group.machine[:5] == trainers.machine[:5]
+    return {
+        "replicas": group.replicas,
+        "machine": group.machine,
+        "reservation": settings.get("reservation") if alike else None,
+        "disk": {name: value for name, value in disk.items() if value},
+        "nfs": nfs_mounts(plan),
+        "image": group.job.image,
+        "shell": shell,
+        "script": script,
+        "env": list(group.env.items()),
+    }

@@ -1,0 +1,70 @@
+"""A real API server takes every object, and every pod template as a PodTemplate."""
+
+import pytest
+import yaml
+
+from tests.support.matrix import CELLS, laden, plain, supported
+from tests.support.operators import pod_templates
+
+KUBERNETES = [cell for cell in CELLS if cell[1].startswith("k8s:")]
+
+
+def assert_accepted(api_server, folder):
+    text = folder.files("k8s")["manifest.yaml"]
+    # The CRDs' own schemas check little of a pod.
+    for index, template in enumerate(pod_templates(list(yaml.safe_load_all(text)))):
+        template = {
+            "apiVersion": "v1",
+            "kind": "PodTemplate",
+            "metadata": {"name": f"t{index}"},
+            "template": template,
+        }
+        text += "---\n" + yaml.safe_dump(template, default_style='"')
+    accepted, message = api_server.dry_run(text)
+    assert accepted, message
+
+
+@pytest.mark.parametrize("place", sorted({place for _, place in KUBERNETES}))
+def test_every_framework_of_a_kind(api_server, folder, place):
+    frameworks = [
+        name for name, each in KUBERNETES if each == place and supported(folder, name, place)
+    ]
+    assert frameworks
+    for framework in frameworks:
+        elastic = {**laden(framework, place), "nodes": "2:4"}
+        for job in (
+            plain(framework, place, 1),
+            plain(framework, place),
+            laden(framework, place),
+            elastic,
+        ):
+            folder.job(**job)
+            assert_accepted(api_server, folder)
+
+
+@pytest.mark.parametrize("provider", ["gke", "eks", "aks"])
+def test_placement_and_storage(api_server, folder, provider):
+    mounts = {
+        "A": "/host",
+        "B": "pvc://c/b",
+        "c_": {"uri": "pvc://c", "path": "/c", "writable": True},
+    }
+    mounts |= {"G": "gs://bucket/g"} if provider == "gke" else {}
+    folder.job(
+        resources={"gpu": "A100-80GB:2"}, spot=True, mounts=mounts, k8s={"provider": provider}
+    )
+    assert_accepted(api_server, folder)
+
+
+def test_the_longest_name(api_server, folder):
+    folder.job(nodes=10, name="a" * 61)
+    assert_accepted(api_server, folder)
+    assert not api_server.dry_run(folder.files("k8s")["manifest.yaml"].replace("a" * 61, "a" * 62))[
+        0
+    ]
+
+
+def test_the_server_does_refuse_a_wrong_pod(api_server, folder):
+    folder.job(k8s={"kind": "pytorchjob", "container_patch": {"name": "Not_A_Name"}})
+    with pytest.raises(AssertionError, match="Not_A_Name"):
+        assert_accepted(api_server, folder)

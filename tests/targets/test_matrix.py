@@ -1,0 +1,157 @@
+"""Each cell compiles to what its parser takes, or is refused with the targets that can run it."""
+
+import subprocess
+
+import pytest
+
+from dcompile.config import schema as schemas
+from dcompile.problems import dotted
+from dcompile.targets import TARGETS
+from tests.support.matrix import CELLS, PLACES, laden, plain, supported, target_of
+from tests.support.vendors import parse_azureml, parse_hostfile, parse_vertex
+
+
+def parse(folder, target):
+    files = folder.files(target)
+    if target == "vertex":
+        return parse_vertex(files)
+    if target == "azureml":
+        return parse_azureml(files, folder)
+    if target == "hostfile":
+        subprocess.run(["bash", "-n"], input=files["launch.sh"].encode(), check=True)
+        return parse_hostfile(files["hostfile"], folder)
+    return folder.documents(target)  # tests/conformance gives these to the real consumer
+
+
+@pytest.mark.parametrize(("framework", "place"), CELLS)
+def test_cell(folder, framework, place):
+    target = target_of(place)
+    if not supported(folder, framework, place):
+        [refusal] = [found for found in folder.check(target) if found.severity == "error"]
+        working = [other for other in PLACES if supported(folder, framework, other)]
+        assert [other for other in working if other.rpartition(":")[2] not in refusal.hint] == []
+        return
+    for job in (plain(framework, place, 1), plain(framework, place), laden(framework, place)):
+        folder.job(**job)
+        assert parse(folder, target)
+
+
+# What a key needs beside it to mean anything.
+CONTEXT = {
+    "args_style": {"args": {"a": 1}},
+    "shell": {"setup": "ls"},
+    "deepspeed.model_parallel": {"deepspeed": {"config": {"train_batch_size": 2}}, "nodes": 3},
+    "ray": {"framework": "ray"},
+    "mpi": {"framework": "mpi", "nodes": 1},
+    "roles.head": {"framework": "ray"},
+    "roles.parameter_server": {"framework": "tensorflow"},
+    "roles.evaluator": {"framework": "tensorflow"},
+    "nodes.": {"nodes": {"min": 2, "max": 3}},
+    "hosts[0].": {"hosts": [{"name": "h[1-9]"}]},
+    "mounts.": {"mounts": {"X": {"vertex": "gs://a/x", "azureml": "azureml:x:1", "uri": "/x"}}},
+    "secrets.": {
+        "secrets": {"X": {"name": "x"}},
+        "vertex": {"project": "p"},
+        "azureml": {"key_vault": "vault"},
+    },
+    "k8s.provider": {"resources": {"gpu": "T4"}},
+    "k8s.gpu_resource": {"resources": {"gpu": 1}},
+    "vertex.reduction_servers.": {
+        "vertex": {"reduction_servers": {"replicas": 1}},
+        "resources": {"gpu": "T4"},
+    },
+}
+VALUES = {
+    "code": ".",
+    "command": "python other.py",
+    "hosts": "x[1-9]",
+    "hosts[0].name": "x[1-9]",
+    "nodes": 3,
+    "nodes.min": 3,
+    "setup": "ls -l",
+    "patch": {"x": 1},
+    "cpu": 16,
+    "memory": "64Gi",
+    "gpu": "T4:4",
+    "image": "acme.io/other:2",
+    "head_args": "--num-cpus=1",
+    "mounts.*.uri": "/y",
+}
+# The format says that these do not apply, or that they steer dcompile itself.
+NOWHERE = ("version", "params", "targets", "ignore", "local", "sweep", "mounts.*.local")
+NOT_ON = {
+    "image": ["hostfile"],
+    "hosts": [target for target in TARGETS if target != "hostfile"],
+    "secrets.*.key": [target for target in TARGETS if target != "k8s"],
+    "secrets.*.name": ["hostfile", "slurm"],
+    "secrets.*.fetch": ["k8s", "hostfile", "slurm"],
+    "mounts.*.writable": ["vertex", "hostfile"],
+    "mounts.*.uri": ["vertex", "azureml"],  # which have entries of their own here
+}
+
+
+def applies(key, target):
+    name = dotted(key)
+    sections = [step for step in key if step in TARGETS]
+    own_rules = [
+        targets
+        for part, targets in NOT_ON.items()
+        if name.startswith(part) or name.endswith(f".{part}")
+    ]
+    return not (
+        name.startswith(NOWHERE)
+        or (sections and sections[0] != target)
+        or any(target in each for each in own_rules)
+    )
+
+
+def value_for(key, schema):
+    for name in (dotted(key), key[-1]):
+        if name in VALUES:
+            return VALUES[name]
+    if "enum" in schema:
+        return next(
+            choice for choice in reversed(schema["enum"]) if choice != schema.get("default")
+        )
+    if "examples" in schema:
+        return schema["examples"][0]
+    return {"boolean": True, "integer": 2}.get(schemas.types_of(schema)[0], "y")
+
+
+def with_value(data, key, value):
+    if not key:
+        return value
+    step = "X" if key[0] == "*" else key[0]
+    if step == 0:
+        return [with_value((data or [{}])[0], key[1:], value)]
+    data = data if isinstance(data, dict) else {}
+    return {**data, step: with_value(data.get(step), key[1:], value)}
+
+
+def result(folder, job, target):
+    folder.job(**job)
+    found = folder.check(target)
+    said = {(d.rule, d.message) for d in found}
+    return said, None if any(d.severity == "error" for d in found) else folder.files(target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_no_key_is_dropped_silently(folder, target):
+    silent, tried = [], 0
+    for key, schema in schemas.keys_of(schemas.job_schema()):
+        is_section = "properties" in schema and "examples" not in schema
+        if is_section or not applies(key, target):
+            continue
+        base = {"nodes": 2, "hosts": "h[1-9]"}
+        for prefix, context in CONTEXT.items():
+            base |= context if dotted(key).startswith(prefix) else {}
+        base = with_value(base, key[:2], {}) if key[0] == "roles" else base
+        said, files = result(folder, base, target)
+        said_now, files_now = result(folder, with_value(base, key, value_for(key, schema)), target)
+        # Where the job is refused with or without the key, nothing can be dropped.
+        warned = "resources" in key and any(rule == "role-shares-nodes" for rule, _ in said)
+        if files and (said_now, files_now) == (said, files) and not warned:
+            silent.append(dotted(key))
+        tried += bool(files)
+    assert silent == []
+    assert tried > 50

@@ -1,0 +1,186 @@
+"""The operators' own rules, which their CRDs do not check."""
+
+import pytest
+
+from tests.support.matrix import laden
+from tests.support.operators import pod_templates
+
+
+def spec_of(folder, framework, kind, **more):
+    folder.job(**{**laden(framework, f"k8s:{kind}"), **more})
+    return folder.document("k8s")["spec"]
+
+
+def containers(spec):
+    return [template["spec"]["containers"][0] for template in pod_templates(spec)]
+
+
+def replicas(specs):
+    return {name: spec["replicas"] for name, spec in specs.items()}
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "longest"),
+    [
+        ("jobset", {}, 48),
+        ("jobset", {"nodes": 11}, 47),
+        ("jobset", {"roles": {"chief": {}}}, 46),
+        ("pytorchjob", {}, 54),
+        ("pytorchjob", {"nodes": 12}, 53),
+        ("tfjob", {"framework": "tensorflow"}, 54),
+        ("tfjob", {"framework": "tensorflow", "roles": {"evaluator": {}}}, 51),
+        ("mpijob", {"framework": "mpi"}, 54),
+        ("rayjob", {"framework": "ray"}, 47),
+        ("elasticjob", {}, 37),
+    ],
+)
+def test_the_longest_name(folder, kind, keys, longest):
+    folder.job(**{"nodes": 2, **keys}, k8s={"kind": kind, "namespace": "dlrover"})
+    assert folder.rules("k8s", f"name={'a' * longest}") == []
+    assert folder.rules("k8s", f"name={'a' * (longest + 1)}") == ["name-length"]
+
+
+def test_jobset(folder):
+    spec = spec_of(folder, "pytorch", "jobset")
+    [job] = spec["replicatedJobs"]
+    assert (
+        job["name"],
+        job["template"]["spec"]["backoffLimit"],
+        spec["failurePolicy"]["maxRestarts"],
+    ) == ("node", 0, 2)
+    assert {"name": "MASTER_ADDR", "value": "demo-node-0-0.demo"} in containers(spec)[0]["env"]
+
+
+def test_servers_do_not_keep_a_job_or_a_jobset_alive(folder):
+    assert spec_of(folder, "tensorflow", "jobset")["successPolicy"]["targetReplicatedJobs"] == [
+        "chief"
+    ]
+    assert spec_of(folder, "ray", "job")["successPolicy"] == {"rules": [{"succeededIndexes": "0"}]}
+    assert "successPolicy" not in spec_of(folder, "pytorch", "job")
+
+
+def test_pytorchjob(folder):
+    spec = spec_of(folder, "pytorch", "pytorchjob")
+    assert (replicas(spec["pytorchReplicaSpecs"]), spec["nprocPerNode"]) == (
+        {"Master": 1, "Worker": 2},
+        "4",
+    )
+    assert {(c["name"], "torchrun" in c["args"][0]) for c in containers(spec)} == {
+        ("pytorch", True)
+    }
+    assert {each["restartPolicy"] for each in spec["pytorchReplicaSpecs"].values()} == {"OnFailure"}
+    assert all("restartPolicy" not in template["spec"] for template in pod_templates(spec))
+    once = spec_of(folder, "pytorch", "pytorchjob", max_restarts=0)
+    assert (
+        once["runPolicy"]["backoffLimit"],
+        once["pytorchReplicaSpecs"]["Master"]["restartPolicy"],
+    ) == (0, "Never")
+
+
+def test_elastic_pytorchjob(folder):
+    spec = spec_of(folder, "pytorch", "pytorchjob", nodes="2:4")
+    assert replicas(spec["pytorchReplicaSpecs"]) == {"Worker": 4}
+    assert spec["elasticPolicy"] == {
+        "rdzvBackend": "c10d",
+        "minReplicas": 2,
+        "maxReplicas": 4,
+        "maxRestarts": 2,
+    }
+    [container] = containers(spec)
+    names = {variable["name"] for variable in container["env"]}
+    assert "TORCH_DISABLE_SHARE_RDZV_TCP_STORE" in names
+    assert "NNODES" not in names
+    assert "node_rank" not in container["args"][0]
+
+
+def test_tfjob(folder):
+    spec = spec_of(
+        folder, "tensorflow", "tfjob", roles={"parameter_server": {"replicas": 2}, "evaluator": {}}
+    )
+    assert replicas(spec["tfReplicaSpecs"]) == {"Chief": 1, "Worker": 2, "PS": 2, "Evaluator": 1}
+    assert spec["runPolicy"]["cleanPodPolicy"] == "Running"
+    found = [(c["name"], c["resources"]["limits"].get("nvidia.com/gpu")) for c in containers(spec)]
+    assert found == [("tensorflow", gpus) for gpus in ("4", "4", None, "4")]
+    assert (
+        "TF_CONFIG"
+        in containers(spec_of(folder, "tensorflow", "tfjob", nodes=1, roles={}))[0]["args"][0]
+    )
+
+
+def test_mpijob(folder):
+    spec = spec_of(folder, "mpi", "mpijob")
+    launcher, worker = containers(spec)
+    assert replicas(spec["mpiReplicaSpecs"]) == {"Launcher": 1, "Worker": 3}
+    assert (spec["slotsPerWorker"], spec["runPolicy"]["backoffLimit"]) == (4, 2)
+    assert spec["launcherCreationPolicy"] == "WaitForWorkersReady"
+    assert "mpirun -np 12" in launcher["args"][0]
+    assert [
+        name
+        for name in ("A", "B", "C", "DATA", "TOKEN", "NNODES")
+        if f"-x {name} " not in launcher["args"][0]
+    ] == []
+    assert not {"command", "args"} & worker.keys()
+    assert "resources" not in launcher
+
+
+def test_rayjob(folder):
+    spec = spec_of(folder, "ray", "rayjob", nodes="2:4")
+    cluster = spec["rayClusterSpec"]
+    [workers] = cluster["workerGroupSpecs"]
+    assert (spec["shutdownAfterJobFinishes"], cluster["authOptions"], cluster["rayVersion"]) == (
+        True,
+        {"mode": "token"},
+        "2.52.0",
+    )
+    assert (workers["minReplicas"], workers["maxReplicas"]) == (2, 4)
+    assert cluster["headGroupSpec"]["rayStartParams"] == {
+        "port": "6380",
+        "dashboard-port": "8266",
+        "resources": "'{\"a\": 1}'",
+    }
+    assert spec["entrypoint"] == "sh /tmp/dcompile-command.sh"
+    folder.job(framework="ray", args={"lr": 3}, image="rayproject/ray:2.40.0")
+    assert folder.document("k8s")["spec"]["entrypoint"] == "python train.py --lr 3"
+    assert folder.rules("k8s") == ["ray-unauthenticated"]
+
+
+def test_elasticjob(folder):
+    spec = spec_of(folder, "pytorch", "elasticjob", nodes="2:4")
+    [template], [container] = pod_templates(spec), containers(spec)
+    assert (spec["distributionStrategy"], list(spec["replicaSpecs"])) == (
+        "AllreduceStrategy",
+        ["worker"],
+    )
+    assert (container["name"], container["resources"]["requests"]["nvidia.com/gpu"]) == (
+        "main",
+        "4",
+    )
+    assert "metadata" not in template
+    assert "dlrover-run --nnodes=2:4" in container["args"][0]
+
+
+def test_a_role_has_its_own_placement_and_patches(folder):
+    own = {"node_selector": {"on": None, "big": "yes"}, "container_patch": {"tty": True}}
+    spec = spec_of(folder, "pytorch", "pytorchjob", roles={"chief": {"k8s": own, "image": "b:2"}})
+    chief, worker = (template["spec"] for template in pod_templates(spec))
+    assert worker["nodeSelector"].keys() ^ chief["nodeSelector"].keys() == {"on", "big"}
+    assert [(c["image"], c.get("tty"), "securityContext" in c) for c in containers(spec)] == [
+        ("b:2", True, True),
+        ("acme.io/train:1", None, True),
+    ]
+
+
+def test_mounts_of_one_claim_share_a_volume(folder):
+    folder.job(
+        mounts={"A": "pvc://c/a", "B": {"uri": "pvc://c", "path": "/b", "writable": True}},
+        args=["$A/x"],
+    )
+    pod = folder.document("k8s")["spec"]["template"]["spec"]
+    assert [v["persistentVolumeClaim"] for v in pod["volumes"] if v["name"] != "shm"] == [
+        {"claimName": "c"}
+    ]
+    assert pod["containers"][0]["volumeMounts"][1:] == [
+        {"name": "mount-0", "mountPath": "/mnt/A", "subPath": "a", "readOnly": True},
+        {"name": "mount-0", "mountPath": "/b"},
+    ]
+    assert "/mnt/A/x" in pod["containers"][0]["args"][0]
