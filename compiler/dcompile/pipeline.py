@@ -33,11 +33,11 @@ class Outcome:
     files: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
+@dataclass
 class Compiler:
-    def __init__(self, workspace: Workspace, strict: bool = False) -> None:
-        self.workspace = workspace
-        self.strict = strict
-        self._catalogues: dict[Project | None, Catalogue] = {}
+    workspace: Workspace
+    strict: bool = False
+    _catalogues: dict[Project | None, Catalogue] = field(default_factory=dict)
 
     def catalogue(self, project: Project | None) -> Catalogue:
         if project not in self._catalogues:
@@ -56,6 +56,11 @@ class Compiler:
             loaded = load(self.workspace, path, tuple(overrides))
         except CompileError as invalid_project:
             return Outcome(invalid_project.diagnostics)
+        return self.compile_loaded(loaded, targets, output)
+
+    def compile_loaded(
+        self, loaded: Loaded, targets: Sequence[str] | None = None, output: Path | None = None
+    ) -> Outcome:
         names = tuple(dict.fromkeys(map(known_target, targets or loaded.targets)))
         outcome = Outcome([], loaded, names)
         found = list(rules.check_job(loaded.job)) if loaded.job else []

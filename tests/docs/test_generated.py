@@ -21,6 +21,7 @@ NOTE = "<!-- Made by `make generate`. -->\n"
 TYPES = {
     "string": "text",
     "integer": "whole number",
+    "number": "number",
     "boolean": "switch",
     "array": "list",
     "object": "mapping",

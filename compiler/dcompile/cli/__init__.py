@@ -29,6 +29,8 @@ class Command(Protocol):
 COMMANDS = {
     "check": "validate jobs, and write nothing",
     "run": "run a job on this machine",
+    "status": "list the live local runs",
+    "resize": "change a live run's nodes, processes or resources",
     "explain": "show where each value comes from, and what each node runs",
     "hostfile": "inside a running job, write a DeepSpeed hostfile",
     "machines": "list the machines of each cloud",

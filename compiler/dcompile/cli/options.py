@@ -59,8 +59,8 @@ def _folder(word: str) -> Path:
     return absolute(word)
 
 
-def compiler_for(args: argparse.Namespace) -> Compiler:
-    return Compiler(Workspace(args.config_dir, args.allow_env), args.strict)
+def compiler_for(args: argparse.Namespace, keep_jobs: bool = False) -> Compiler:
+    return Compiler(Workspace(args.config_dir, args.allow_env, keep_jobs), args.strict)
 
 
 def split_words(words: list[str]) -> tuple[list[Path], list[str]]:

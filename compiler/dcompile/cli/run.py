@@ -1,75 +1,109 @@
 """Run a job on this machine, in the active Python environment.
 
 Every node starts here, each with its own GPUs. A job that is too large is shrunk to fit. The exit
-status is that of the process that failed first, or 124 after a timeout.
+status is that of the process that failed first, 124 after a timeout, or 137 when out of memory.
 """
 
 from __future__ import annotations
 
 import argparse
-import sys
+import os
 import tempfile
-from importlib.util import find_spec
 from pathlib import Path
 
-from dcompile import rules
 from dcompile.cli import options
-from dcompile.cli.output import report
-from dcompile.config.load import load
-from dcompile.diagnostics import has_errors
-from dcompile.problems import counted
-from dcompile.runner.fit import fit, shape
+from dcompile.cli.output import UsageError, report
+from dcompile.config.files import absolute
+from dcompile.credentials import is_credential
+from dcompile.problems import counted, listing
+from dcompile.runner.fit import shape
 from dcompile.runner.hardware import detect
-from dcompile.runner.local import Local
 from dcompile.runner.output import say
+from dcompile.runner.prepare import Prepared, Source
+from dcompile.runner.record import Record
 from dcompile.runner.run import Run
+from dcompile.runner.stage import CannotRun, Stage
 from dcompile.runner.supervisor import Supervisor
+from dcompile.words import join, quote
 
 EXAMPLE = "dcompile run job.yaml nodes=2 args.epochs=1"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
+        "--as",
+        dest="target",
+        type=options.target_word,
+        metavar="T",
+        help="rehearse: start the commands of this target's file, as the platform would",
+    )
+    parser.add_argument(
         "--exact", action="store_true", help="refuse a job that is too large, and do not shrink it"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="print what would be started")
+    parser.add_argument(
+        "--log-dir", type=absolute, metavar="DIR", help="keep the logs under this folder"
     )
     options.add_job_arguments(parser, "JOB", "the job file")
 
 
 def run(args: argparse.Namespace) -> int:
     path, overrides = options.one_job(args.words)
-    compiler = options.compiler_for(args)
-    loaded = load(compiler.workspace, path, tuple(overrides))
-    job = loaded.job and (loaded.job.local or loaded.job)
-    problems = list(rules.check_job(loaded.job)) if loaded.job else []
-    if job:
-        compiler.plan(job, Local(), loaded, problems)
-    diagnostics = compiler.diagnose(loaded, problems)
-    report(diagnostics)
-    if not job or has_errors(diagnostics):
+    if args.target:
+        from dcompile.runner.rehearsal import PLAYABLE
+
+        if args.target not in PLAYABLE:
+            raise UsageError(f"{args.target} cannot be rehearsed; use {listing(PLAYABLE)}")
+    source = Source(options.compiler_for(args, keep_jobs=True), path, detect(), args.target)
+    try:
+        # Sockets go here, and their paths may have only about a hundred bytes.
+        with tempfile.TemporaryDirectory(
+            prefix="dc", dir=_short_temp(), ignore_cleanup_errors=True
+        ) as folder:
+            return _run(args, source.prepare(overrides), Path(folder))
+    except CannotRun as error:
+        say(str(error))
         return 1
-    if job.framework in ("pytorch", "deepspeed") and not find_spec("torch"):
-        say(f"a local run needs torch; install it with: {sys.executable} -m pip install torch")
-        return 1
-    hardware = detect()
-    fitted = fit(job, hardware)
+
+
+def _short_temp() -> str:
+    return tempfile.gettempdir() if len(tempfile.gettempdir()) < 20 else "/tmp"
+
+
+def _run(args: argparse.Namespace, prepared: Prepared, folder: Path) -> int:
+    report(prepared.warnings)
+    job, asked, hardware = prepared.job, prepared.asked, prepared.source.hardware
     has = (
         f"this machine has {counted(len(hardware.gpus), 'GPU')} and {counted(hardware.cpus, 'CPU')}"
     )
-    if fitted.shrunk and args.exact:
-        say(f"{shape(job)} does not fit: {has}; without --exact it runs as {shape(fitted.job)}")
-        return 1
-    changed = fitted.shrunk or job.resources.gpus > fitted.job.resources.gpus
-    say(
-        f"running {job.name} as {shape(fitted.job)}"
-        + (f" in place of {shape(job)}: {has}" if changed else "")
+    if prepared.fit.shrunk and args.exact:
+        raise CannotRun(
+            f"{shape(asked)} does not fit: {has}; without --exact it runs as {shape(job)}"
+        )
+    changed = prepared.fit.shrunk or asked.resources.gpus > job.resources.gpus
+    doing = f"rehearsing {job.name} for {args.target}" if args.target else f"running {job.name}"
+    opening = f"{doing} as {shape(job)}" + (
+        f" in place of {shape(asked)}: {has}" if changed else ""
     )
-    with (
-        tempfile.TemporaryDirectory(prefix="dcompile-") as folder,
-        Supervisor(Path(folder)) as supervisor,
-    ):
-        return Run(
-            fitted,
-            hardware,
-            lambda job, local: compiler.plan(job, local, loaded, []) or sys.exit(1),
-            supervisor,
-        ).run()
+    for secret in job.secrets:
+        if secret.variable not in os.environ:
+            say(f"warning: the secret {secret.variable} is not in the environment")
+    if args.dry_run:
+        say(opening)
+        _print_tasks(prepared, folder)
+        return 0
+    record = Record(job.name, args.log_dir)
+    record.event("start", opening)
+    with Supervisor(folder, record.log) as supervisor:
+        return Run(prepared, supervisor, record).run()
+
+
+def _print_tasks(prepared: Prepared, folder: Path) -> None:
+    for task in prepared.tasks(prepared.job, Stage(folder, (), prepared.source.hardware.cpus)):
+        devices = ",".join(
+            device for index in task.machines for device in prepared.fit.devices[index]
+        )
+        print(f"# {task.label}")
+        for name, value in {**task.env, "CUDA_VISIBLE_DEVICES": devices}.items():
+            print(f"export {name}={'***' if is_credential(name, value) else quote(value)}")
+        print(task.argv[-1] if task.argv[-2:-1] == ("-c",) else join(task.argv) + "\n")

@@ -41,9 +41,13 @@ _MANIFESTS = (
 class Workspace:
     """What the jobs of one command share: options, and whatever has been read already."""
 
-    def __init__(self, config_dirs: Sequence[Path] = (), allow_env: bool = False) -> None:
+    def __init__(
+        self, config_dirs: Sequence[Path] = (), allow_env: bool = False, keep_jobs: bool = False
+    ) -> None:
         self.config_dirs = tuple(config_dirs)
         self.allow_env = allow_env
+        # For a job that is composed again later, and must not pick up edits made meanwhile.
+        self._jobs: dict[Path, ConfigFile] | None = {} if keep_jobs else None
         self._files: dict[Path, ConfigFile] = {}
         self._project_files: dict[Path, Path | None] = {}
         self._projects: dict[Path, Project] = {}
@@ -71,7 +75,10 @@ class Workspace:
         search = self.search_path(path.parent)
         problems: list[Problem] = []
         try:
-            return self._compose(_read_job(path, search), overrides, search, problems)
+            job = (self._jobs or {}).get(path) or _read_job(path, search)
+            if self._jobs is not None:
+                self._jobs[path] = job
+            return self._compose(job, overrides, search, problems)
         except Refusal as refused:
             nothing = Node({}, Source(path, "").start())
             return Composed(nothing, [*problems, refused.problem], complete=False)

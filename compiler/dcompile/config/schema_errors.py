@@ -20,6 +20,7 @@ from dcompile.problems import Key, Problem, choose_from, dotted, listing, shown
 _KINDS = {
     "string": "text",
     "integer": "a whole number",
+    "number": "a number",
     "boolean": "true or false",
     "array": "a list",
     "object": "a mapping",
@@ -110,7 +111,7 @@ def _invalid(error: Any, key: Key, node: Node) -> Problem:
 
 def _wanted(schema: Schema) -> str:
     kinds = schemas.types_of(schema)
-    if "format" in schema or {"string", "boolean"} <= set(kinds):
+    if "format" in schema or {"string", "number"} <= set(kinds):
         return listing(["a single value", *(_KINDS[k] for k in kinds if k in ("array", "object"))])
     return listing(_KINDS[kind] for kind in kinds if kind in _KINDS)
 

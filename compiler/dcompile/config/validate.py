@@ -105,6 +105,8 @@ def _typed_scalar(node: Node, text: str, schema: Schema) -> object:
         return text
     if "integer" in kinds and _INTEGER.fullmatch(word):
         return int(word)
+    if "number" in kinds and re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", word):
+        return float(word)
     return _SWITCH.get(word, text) if "boolean" in kinds else text
 
 

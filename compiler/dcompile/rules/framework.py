@@ -35,6 +35,16 @@ def check(job: Job) -> Iterator[Problem]:
             owners = listing(name for name in FRAMEWORKS if key in framework(name).NEEDS.reads)
             message, hint = f"{job.framework} jobs do not use {key}", f"it is for {owners}"
             yield Problem("setting-ignored", (key,), message, hint, _FRAMEWORK, at_key=True)
+    if "on_oom" in job.section("local") and not any(m.job.resources.memory for m in job.members()):
+        message, hint = "on_oom has no limit to raise", "set resources.memory"
+        yield Problem(
+            "setting-ignored",
+            ("local", "on_oom"),
+            message,
+            hint,
+            (("resources", "memory"),),
+            at_key=True,
+        )
     if "model_parallel" in stated["deepspeed"] and "config" not in stated["deepspeed"]:
         message = "model_parallel serves only to check deepspeed.config, which is not set"
         yield Problem(

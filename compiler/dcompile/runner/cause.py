@@ -6,7 +6,7 @@ import re
 import signal
 from collections.abc import Sequence
 
-from dcompile.runner.supervisor import Member
+from dcompile.runner.supervisor import Member, Node
 
 # A failing rank closes its sockets before it exits, so the ranks that trip over them can end first.
 _ECHO = re.compile(
@@ -15,23 +15,36 @@ _ECHO = re.compile(
 )
 # How long an echo waits for its cause to end.
 PATIENCE = 5.0
+_CUDA_MEMORY = re.compile(
+    r"(CUDA|HIP)( error:)? out of memory|CUBLAS_STATUS_ALLOC_FAILED|OOM when allocating"
+)
+_ERROR = re.compile(r"(?m)^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception)\b.*)")
 
 
 def is_echo(member: Member) -> bool:
-    return bool(_ECHO.search(member.last_words[-3000:]))
+    return member.lost or member.dismissed or bool(_ECHO.search(member.last_words[-3000:]))
 
 
 def first_cause(failed: Sequence[Member]) -> Member:
     return min(failed, key=lambda member: (is_echo(member), member.ended))
 
 
-def describe(member: Member) -> str:
-    status = member.status or 0
+def explain(first: Member, members: Sequence[Member]) -> tuple[int, str]:
+    """The status to end with, and the words for it."""
+    status = first.status or 1
+    # mpirun kills every rank when one aborts, and alone knows the status.
+    if isinstance(first, Node):
+        killed = (rank for rank in first.ranks if rank.lost and rank in members)
+        first = next((rank for rank in killed if _ERROR.search(rank.last_words)), first)
+    if _CUDA_MEMORY.search(first.last_words):
+        advice = "more host memory would not help; try a smaller batch"
+        return status, f"{first.label} ran out of CUDA memory (status {status}): {advice}"
     if status - 128 in set(signal.Signals):
-        return f"{member.label} was killed by {signal.Signals(status - 128).name} (status {status})"
-    errors = re.findall(
-        r"(?m)^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception)\b.*)", member.last_words
-    )
-    return f"{member.label} failed with status {status}" + (
+        return (
+            status,
+            f"{first.label} was killed by {signal.Signals(status - 128).name} (status {status})",
+        )
+    errors = _ERROR.findall(first.last_words)
+    return status, f"{first.label} failed with status {status}" + (
         f": {errors[-1][:300]}" if errors else ""
     )

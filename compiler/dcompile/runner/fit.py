@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
+from dcompile.frameworks import framework
 from dcompile.job import Gpu, Job
-from dcompile.problems import counted
+from dcompile.problems import counted, listing
 from dcompile.runner.hardware import Hardware
 
 # So many processes take turns on any CPU, and that is enough to show that a job starts.
@@ -20,32 +22,45 @@ class Fit(NamedTuple):
 
 
 def fit(job: Job, hardware: Hardware) -> Fit:
-    gpus = _gpus_per_node(job, len(hardware.gpus))
-    nodes, processes = job.nodes, job.processes
+    # TensorFlow and Ray start one process on a node, however many GPUs it has.
+    counts = "nproc_per_node" in framework(job.framework).NEEDS.reads
+    nodes, processes = job.nodes, job.processes if counts else 1
+    gpus, on_top = (
+        _gpus_per_node(job, nodes * processes, len(hardware.gpus)),
+        job.machines - job.nodes,
+    )
+    roles = dict(job.roles)
     if gpus and nodes * gpus > len(hardware.gpus):
         nodes, each = _shrink(nodes, gpus, len(hardware.gpus))
         processes, gpus = max(1, processes * each // gpus), each
-    elif not gpus and nodes * processes > max(ALWAYS_FIT, hardware.cpus):
+    elif not gpus and nodes * processes + on_top > max(ALWAYS_FIT, hardware.cpus):
         nodes, processes = _shrink(nodes, processes, max(2, hardware.cpus))
-    fitted = replace(
-        job,
-        nodes=nodes,
-        min_nodes=job.min_nodes and min(job.min_nodes, nodes),
-        nproc_per_node=processes,
-        resources=replace(job.resources, gpu=Gpu(None, gpus)),
+    if nodes + on_top > max(ALWAYS_FIT, hardware.cpus) or nodes < job.nodes:
+        roles = {name: role._replace(replicas=1) for name, role in roles.items()}
+
+    def sized(each: Job) -> Job:
+        """Only the nodes that train get GPUs."""
+        trains = each is fitted or each is getattr(roles.get("chief"), "job", None)
+        resources = replace(each.resources, gpu=Gpu(None, gpus if trains else 0))
+        return replace(each, resources=resources, nproc_per_node=processes if counts else None)
+
+    least = job.min_nodes if job.min_nodes and job.min_nodes < nodes else None
+    fitted = replace(job, nodes=nodes, min_nodes=least, roles=roles)
+    fitted = fitted.everywhere(sized)
+    spare = iter(hardware.gpus)
+    devices = tuple(
+        tuple(islice(spare, member.job.resources.gpus))
+        for member in fitted.members()
+        for _ in range(member.replicas)
     )
-    devices = tuple(hardware.gpus[node * gpus : (node + 1) * gpus] for node in range(nodes))
-    return Fit(
-        fitted,
-        devices,
-        (nodes, processes) != (job.nodes, job.processes) or 0 < gpus < job.resources.gpus,
-    )
+    smaller = fitted.machines < job.machines or (counts and processes < job.processes)
+    return Fit(fitted, devices, smaller or 0 < gpus < job.resources.gpus)
 
 
-def _gpus_per_node(job: Job, present: int) -> int:
+def _gpus_per_node(job: Job, processes: int, present: int) -> int:
     """A job that does not mention GPUs gets them if there is one for each process."""
     if job.resources.gpu is None:
-        return job.processes if job.nodes * job.processes <= present else 0
+        return processes // job.nodes if processes <= present else 0
     return job.resources.gpus if present else 0
 
 
@@ -55,6 +70,18 @@ def _shrink(nodes: int, each: int, room: int) -> tuple[int, int]:
     return min(nodes, room // each), each
 
 
-def shape(job: Job) -> str:
-    gpus = counted(job.nodes * job.resources.gpus, "GPU") if job.resources.gpus else "CPU"
-    return f"{counted(job.nodes, 'node')} x {counted(job.processes, 'process')} on {gpus}"
+def shape(job: Job, nodes: int | None = None) -> str:
+    """`nodes` is how many of an elastic range run now."""
+    nodes = nodes or job.nodes
+    each = (
+        f" x {counted(job.processes, 'process')}"
+        if "nproc_per_node" in framework(job.framework).NEEDS.reads
+        else ""
+    )
+    roles = (
+        counted(role.replicas, name.replace("_", " "))
+        for name, role in job.roles.items()
+        if name != "chief"
+    )
+    gpus = counted(nodes * job.resources.gpus, "GPU") if job.resources.gpus else "CPU"
+    return f"{listing([counted(nodes, 'node') + each, *roles], 'and')} on {gpus}"

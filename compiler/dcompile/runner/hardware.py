@@ -42,13 +42,19 @@ def loopback() -> str:
     return next((name for _, name in socket.if_nameindex() if name.startswith("lo")), "lo")
 
 
+_GIVEN_OUT: set[int] = set()
+
+
 def free_port() -> int:
     """Below the range that the system hands out, so that no connection takes it meanwhile."""
     for port in random.SystemRandom().sample(range(20000, 29000), 200):
+        if port in _GIVEN_OUT:
+            continue
         with socket.socket() as probe:
             try:
                 probe.bind(("", port))
             except OSError:
                 continue
+            _GIVEN_OUT.add(port)
             return port
     raise OSError("no port between 20000 and 29000 is free")

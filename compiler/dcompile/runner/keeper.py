@@ -17,7 +17,10 @@ import socket
 import sys
 import threading
 
-TERMINATE, RELEASE = b"T", b"R"
+# The supervisor's orders. Hanging up is KILL too.
+TERMINATE, RELEASE, KILL = b"T", b"R", b"K"
+# Said when a SIGTERM that was not ordered arrives: the launcher is stopping its ranks.
+DISMISSED = b"dismissed"
 _IDENTITY = ("DCOMPILE_NODE", "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 _SET_CHILD_SUBREAPER = 36
 
@@ -37,11 +40,12 @@ def main(path: str, kind: str, command: list[str]) -> int:
     child = _start(command, out, err)
     for descriptor in (read_out, out, read_err, err):
         os.close(descriptor)
-    listener = threading.Thread(target=_obey, args=(link,))
+    ordered = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: None if ordered.is_set() else _tell(link, DISMISSED))
+    listener = threading.Thread(target=_obey, args=(link, ordered))
     listener.start()
     status = _wait(child)
-    with contextlib.suppress(OSError):
-        link.sendall(f"{status}\n".encode())
+    _tell(link, str(status).encode())
     # Until it is released the launcher sees a live rank, and so kills none of the others.
     listener.join()
     _kill_descendants()
@@ -65,15 +69,26 @@ def _start(command: list[str], out: int, err: int) -> int:
 
 def _wait(child: int) -> int:
     while True:
-        pid, status = os.wait()
+        try:
+            pid, status = os.wait()
+        except ChildProcessError:  # killed and reaped on the supervisor's order
+            return 128 + signal.SIGKILL
         if pid == child:
             code = os.waitstatus_to_exitcode(status)
             return code if code >= 0 else 128 - code
 
 
-def _obey(link: socket.socket) -> None:
+def _tell(link: socket.socket, news: bytes) -> None:
+    with contextlib.suppress(OSError):
+        link.sendall(news + b"\n")
+
+
+def _obey(link: socket.socket, ordered: threading.Event) -> None:
+    # Signals go to the main thread, or one could wait unhandled while that thread waits too.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     with contextlib.suppress(OSError):
         while (order := link.recv(1)) == TERMINATE:
+            ordered.set()
             os.killpg(0, signal.SIGTERM)
         if order == RELEASE:
             return

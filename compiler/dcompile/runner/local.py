@@ -2,47 +2,89 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shutil
 import sys
 import sysconfig
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
 from dcompile.job import Job, Mount
 from dcompile.machines.catalogue import Catalogue
-from dcompile.plan import Feature, Meeting, Offer
+from dcompile.plan import PEERS, Feature, Meeting, Offer, Plan, Start, Wiring
 from dcompile.problems import BadValue, Problem, shown
-from dcompile.runner.hardware import Hardware, loopback
+from dcompile.runner import ray
+from dcompile.runner.hardware import Hardware, free_port, loopback
+from dcompile.runner.stage import Stage, Task
+from dcompile.targets import Platform
+from dcompile.words import Word, literal
 
 ADDRESS = "127.0.0.1"
+# With these a node joins or leaves in seconds.
+_RENDEZVOUS = "last_call_timeout=1,keep_alive_interval=1,keep_alive_max_attempt=5"
+# torchrun spends a restart on each node that leaves. The runner counts the real failures.
+_ELASTIC_RESTARTS = 10_000
+_TASK_NAMES = {"parameter_server": "ps"}
 
 
 @dataclass(frozen=True)
 class Local:
-    process_prefix: tuple[str, ...] = ()
+    """Without a stage, it serves only to check the job."""
+
+    stage: Stage | None = None
 
     def machine(self, job: Job, catalogue: Catalogue, problems: list[Problem]) -> None:
         return None
 
     def offer(self, job: Job) -> Offer:
+        """The runner gives each node its wiring and its peers."""
+        is_mpi = job.framework == "mpi"
+        # An elastic group's launchers must restart it themselves whenever it changes.
+        by_launcher = {Feature.RESTARTS} if job.min_nodes and self.stage else set()
         return Offer(
             name="local",
             title="a local run",
-            mount=partial(_folder, job),
-            wired=frozenset({Meeting.TORCH, Meeting.NODES}),
+            honours=frozenset(Feature)
+            - by_launcher
+            - ({Feature.ELASTIC} if job.framework == "ray" else set()),
+            mount=partial(local_folder, job),
+            native={Meeting.MPI: Start.DRIVER},
+            wired=frozenset(Meeting) - {Meeting.MPI},
+            hosts=(("localhost", job.nodes * job.processes),) if is_mpi else (),
+            peers=Wiring,
+            rendezvous=bool(job.min_nodes),
+            gives_ray_token=True,
             provisions=False,
-            honours=frozenset(Feature) - {Feature.ELASTIC},
             needs_image=False,
             sets_workdir=True,
             carries=lambda value: True,
             # Left to itself, torchrun looks up this machine's name, which may not resolve.
             torchrun=(sys.executable, "-m", "torch.distributed.run", f"--local_addr={ADDRESS}"),
-            process_prefix=self.process_prefix,
+            process_prefix=self.stage.rank_prefix if self.stage else (),
+            ray_options=partial(self._ray_options, job),
+        )
+
+    def _ray_options(self, job: Job, first: int) -> tuple[Word, ...]:
+        """The nodes share all of the CPUs: nothing is kept for a head or a driver."""
+        if not self.stage:
+            return ()
+        share = math.ceil(job.resources.cpu or self.stage.cpus / job.nodes)
+        cpus = 0 if first == 0 and "head" in job.roles else share
+        dashboard = (
+            ["--include-dashboard=false"]
+            if first == 0 and not job.section("ray").get("include_dashboard")
+            else []
+        )
+        return literal(
+            *ray.start_options(self.stage, first, cpus),
+            f"--num-gpus={job.resources.gpus}",
+            *dashboard,
         )
 
 
-def _folder(job: Job, mount: Mount, uri: str) -> str:
+def local_folder(job: Job, mount: Mount, uri: str) -> str:
     if "://" in uri or uri.startswith("azureml:"):
         raise BadValue(f"{shown(uri)} is not a folder of this machine", "give it a path")
     folder = os.path.normpath(job.folder / os.path.expanduser(uri))
@@ -51,16 +93,66 @@ def _folder(job: Job, mount: Mount, uri: str) -> str:
     return folder
 
 
+def tasks(job: Job, stage: Stage, make_plan: Callable[[Job, Platform], Plan]) -> list[Task]:
+    # A fixed port would collide with another run's.
+    own_ray = {key: value for key, value in job.section("ray").items() if key != "port"}
+    job = job.everywhere(lambda job: replace(job, sections={**job.sections, "ray": own_ray}))
+    if job.min_nodes:
+        job = replace(job, max_restarts=_ELASTIC_RESTARTS)
+    plan = make_plan(job, Local(stage))
+    [group], port = plan.groups, free_port()
+    argv, env = group.script.argv(), dict(group.env)
+    if plan.start is Start.DRIVER:
+        return [Task("mpirun", argv, env, tuple(range(job.machines)))]
+    if plan.meeting is Meeting.TF_CONFIG:
+        env[PEERS] = ",".join(f"{ADDRESS}:{free_port()}" for _ in range(job.machines))
+    env |= ray.environment() if plan.meeting is Meeting.RAY else {}
+    found = [
+        Task(
+            label,
+            argv,
+            env | _wiring(job, index, port),
+            (index,),
+            index == 0 or not plan.ends_with_first,
+        )
+        for index, label in enumerate(_labels(plan))
+    ]
+    return found + (
+        [ray.watcher(f"{ADDRESS}:{port}", job.machines, env)] if plan.meeting is Meeting.RAY else []
+    )
+
+
+def _labels(plan: Plan) -> list[str]:
+    if plan.meeting is not Meeting.TF_CONFIG:
+        return [f"node {index}" for index in range(plan.job.machines)]
+    return [
+        f"{_TASK_NAMES.get(m.role, m.role)} {index}"
+        for m in plan.members
+        for index in range(m.replicas)
+    ]
+
+
+def _wiring(job: Job, index: int, port: int) -> dict[str, str]:
+    if not job.min_nodes:
+        return {"NODE_RANK": str(index), "MASTER_ADDR": ADDRESS, "MASTER_PORT": str(port)}
+    return {
+        "PET_RDZV_BACKEND": "c10d",
+        "PET_RDZV_ENDPOINT": f"{ADDRESS}:{port}",
+        "PET_RDZV_ID": job.name,
+        "PET_RDZV_CONF": f"is_host={int(index == 0)},{_RENDEZVOUS}",
+    }
+
+
 def base_environment(job: Job, hardware: Hardware) -> dict[str, str]:
     """The caller's, with this Python first on the path."""
     defaults = {
         "PYTHONUNBUFFERED": "1",
         "GLOO_SOCKET_IFNAME": loopback(),
         "NCCL_SOCKET_IFNAME": loopback(),
-        "OMP_NUM_THREADS": str(max(1, hardware.cpus // (job.nodes * job.processes))),
+        "OMP_NUM_THREADS": str(max(1, hardware.cpus // (job.machines * job.processes))),
     }
     if not job.resources.gpus:
-        defaults["ACCELERATE_USE_CPU"] = "true"  # or accelerate forms no group
+        defaults |= {"ACCELERATE_USE_CPU": "true", "DS_ACCELERATOR": "cpu"}  # or they form no group
     return {**defaults, **os.environ, "PATH": search_path()}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import sys
+from collections.abc import Callable
 from typing import BinaryIO
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)")
@@ -21,14 +22,15 @@ def say(message: str) -> None:
 class Stream:
     """One process's stdout or stderr."""
 
-    def __init__(self, label: str, sink: BinaryIO) -> None:
+    def __init__(self, label: str, sink: BinaryIO, log: Callable[[bytes], None]) -> None:
         self._prefix = f"[{label}] ".encode()
-        self._sink = sink
+        self._sink, self._log = sink, log
         self._pending = b""
         self.tail = b""
 
     def feed(self, data: bytes) -> None:
         """Empty `data` ends the stream."""
+        self._log(data)
         self.tail = (self.tail + data)[-_TAIL:]
         text = self._pending + data
         end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1

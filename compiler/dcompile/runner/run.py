@@ -1,142 +1,191 @@
-"""One local run: setup once, then the nodes, again after a failure while restarts remain."""
+"""One local run: setup, then attempts until the job ends, with restarts and resizes between."""
 
 from __future__ import annotations
 
-import json
 import math
+import os
 import signal
-import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from dcompile import units
+from dcompile.diagnostics import CompileError
 from dcompile.job import Job
-from dcompile.plan import Plan
-from dcompile.runner import cause, keeper
-from dcompile.runner.fit import Fit
-from dcompile.runner.hardware import Hardware, free_port
-from dcompile.runner.local import ADDRESS, Local, base_environment
+from dcompile.runner import setup
+from dcompile.runner.attempt import Attempt, Ending
+from dcompile.runner.control import Control, Message, Request
+from dcompile.runner.fit import shape
+from dcompile.runner.local import base_environment, local_folder
+from dcompile.runner.memory import cpu_sets
 from dcompile.runner.output import say
+from dcompile.runner.prepare import Prepared
+from dcompile.runner.record import Record
+from dcompile.runner.resize import plan_change, with_more_memory
+from dcompile.runner.stage import CannotRun, Stage, Task
 from dcompile.runner.supervisor import Node, Supervisor
 
 TIMEOUT = 124
-_SAVE_STATE = (
-    "import json, os, sys; json.dump([os.getcwd(), dict(os.environ)], open(sys.argv[1], 'w'))"
-)
-
-
-class Ending(NamedTuple):
-    status: int
-    message: str
-    retry: bool = False
+_RESHAPED = Ending(0, "resized")
 
 
 class Run:
-    def __init__(
-        self,
-        fit: Fit,
-        hardware: Hardware,
-        plan: Callable[[Job, Local], Plan],
-        supervisor: Supervisor,
-    ) -> None:
-        self.fit, self.job = fit, fit.job
-        self.plan = plan
-        self.supervisor = supervisor
+    def __init__(self, prepared: Prepared, supervisor: Supervisor, record: Record) -> None:
+        self.prepared, self.supervisor, self.record = prepared, supervisor, record
+        self.control = Control(supervisor.folder, self.status)
+        self.nodes = self.job.nodes
+        self.started = time.monotonic()
+        self.restarts = self.stages = 0
         self.grace = units.duration(self.job.section("local").get("grace", "30s"))
-        self.deadline = time.monotonic() + (self.job.timeout or math.inf)
-        self.env = base_environment(self.job, hardware)
-        self.cwd = self.job.code or self.job.folder
-        self.exported: dict[str, str | None] = {}
+        self.after_setup = setup.AfterSetup(self.job.code or self.job.folder)
+        self.advice: str | None = None
+
+    @property
+    def job(self) -> Job:
+        return self.prepared.job
+
+    def status(self) -> Message:
+        memory = self.job.resources.memory
+        return {
+            "name": self.job.name,
+            "id": f"{self.job.name}-{os.getpid()}",
+            "shape": shape(self.job, self.nodes),
+            "memory": units.size_text(memory) if memory else "",
+            "restarts": self.restarts,
+            "up": units.duration_text(round(time.monotonic() - self.started)),
+            "logs": str(self.record.folder),
+        }
 
     def run(self) -> int:
-        started = time.monotonic()
-        ending = self.set_up() or self.attempt()
-        for restart in range(1, self.job.max_restarts + 1):
-            if not ending.retry or self.supervisor.signals:
-                break
-            say(f"{ending.message}; restart {restart} of {self.job.max_restarts}")
-            ending = self.attempt()
-        took = units.duration_text(round(time.monotonic() - started))
-        say(ending.message if ending.status else f"{ending.message} in {took}")
+        for mount in self.job.mounts:
+            if mount.writable and (uri := mount.uri_for("local")):
+                os.makedirs(local_folder(self.job, mount, uri.text), exist_ok=True)
+        with self.control:
+            self.supervisor.watch(self.control.server, self.control.accept)
+            ending = self.set_up() or self.attempts()
+        if self.advice:
+            say(f"put this in the job: {self.advice.replace('=', ': ')}")
+        say(f"the logs are in {self.record.folder}")
+        message = ending.message if ending.status else f"{ending.message} in {self.status()['up']}"
+        self.record.event("end", message, status=ending.status)
         return ending.status
 
     def set_up(self) -> Ending | None:
-        """Run `setup` once, and keep its exports and its folder for all nodes."""
-        if not self.job.setup:
+        """A rehearsal has none of its own: there each node runs what its manifest says."""
+        if not self.job.setup or self.prepared.source.target:
             return None
-        state = self.supervisor.folder / "after-setup"
-        save = (sys.executable, "-I", "-S", "-c", _SAVE_STATE, str(state))
-        [group] = self.plan(
-            replace(self.job, framework="custom", command=save, args=()), Local()
-        ).groups
-        env = self.environment(0, free_port(), group.env)
-        node = self.supervisor.start("setup", group.script.argv(), env, self.cwd)
+        stage = self.new_stage()
+        first = self.prepared.tasks(setup.setup_job(self.job, stage.folder), stage)[0]
+        attempt = self.begin([Task("setup", first.argv, first.env, first.machines)], 1)
         # Its keeper stays, and with it any server that setup left in the background.
-        ending = self.follow([node])
-        if ending.status or not state.exists():
-            self.supervisor.stop([node], self.grace)
-            return Ending(ending.status, ending.message if ending.status else "setup ended the job")
-        folder, after = json.loads(state.read_text())
-        self.cwd = Path(folder)
-        changed = (name for name in {*env, *after} if env.get(name) != after.get(name))
-        self.exported = {name: after.get(name) for name in changed}
+        while not (ending := self.interruption() or attempt.outcome()):
+            self.supervisor.tick()
+        state = None if ending.status else setup.read_state(stage.folder)
+        if state is None:
+            attempt.stop(self.grace)
+            return ending if ending.status else Ending(0, "setup ended the job")
+        self.after_setup = state
         return None
+
+    def attempts(self) -> Ending:
+        while True:
+            ending = self.attempt()
+            if stopped := self.interruption(announce=False):
+                return ending if ending.failed else stopped
+            if ending is _RESHAPED:
+                continue
+            if ending.excess and (more := with_more_memory(self.prepared, ending.excess)):
+                self.prepared, self.advice = more
+                self.record.event(
+                    "out-of-memory", f"{ending.message}; restarting with {self.advice}"
+                )
+            elif ending.failed and self.restarts < self.prepared.restarts:
+                self.restarts += 1
+                self.record.event(
+                    "restart",
+                    f"{ending.message}; restart {self.restarts} of {self.prepared.restarts}",
+                )
+            else:
+                return ending
 
     def attempt(self) -> Ending:
-        [group] = self.plan(
-            replace(self.job, setup=()), Local(self.supervisor.keeper("rank"))
-        ).groups
-        port = free_port()
-        nodes = [
-            self.supervisor.start(
-                f"node {rank}",
-                group.script.argv(),
-                self.environment(rank, port, group.env),
-                self.cwd,
-            )
-            for rank in range(self.job.nodes)
-        ]
-        ending = self.follow(nodes)
-        self.supervisor.stop(nodes, self.grace)
-        return ending
-
-    def environment(self, rank: int, port: int, planned: Mapping[str, str]) -> dict[str, str]:
-        wiring = {"NODE_RANK": str(rank), "MASTER_ADDR": ADDRESS, "MASTER_PORT": str(port)}
-        devices = {"CUDA_VISIBLE_DEVICES": ",".join(self.fit.devices[rank])}
-        merged = {**self.env, **planned, **self.exported, **wiring, **devices}
-        return {name: value for name, value in merged.items() if value is not None}
-
-    def follow(self, nodes: Sequence[Node]) -> Ending:
-        while not (ending := self.interruption() or self.outcome(nodes)):
+        job = self.job if self.prepared.source.target else self.after_setup.rest_of(self.job)
+        tasks = self.prepared.tasks(job, self.new_stage())
+        attempt = self.begin(tasks, len(tasks) - (self.job.nodes - self.nodes))
+        while not (ending := self.interruption() or attempt.outcome() or self.serve(attempt)):
             self.supervisor.tick()
+        if ending.excess:
+            # As the kernel would, and before it has to.
+            self.supervisor.kill(
+                [n for n, task in attempt.nodes.items() if task.machines == ending.excess.machines]
+            )
+        attempt.stop(self.grace)
         return ending
 
-    def interruption(self) -> Ending | None:
+    def new_stage(self) -> Stage:
+        self.stages += 1
+        folder = self.supervisor.folder / str(self.stages)
+        folder.mkdir()
+        return Stage(folder, self.supervisor.keeper("rank"), self.prepared.source.hardware.cpus)
+
+    def begin(self, tasks: Sequence[Task], count: int) -> Attempt:
+        attempt = Attempt(self.job, tasks, self.start, self.supervisor)
+        attempt.grow_to(count)
+        return attempt
+
+    def start(self, task: Task) -> Node:
+        devices = [device for index in task.machines for device in self.prepared.fit.devices[index]]
+        merged = {
+            **base_environment(self.job, self.prepared.source.hardware),
+            **task.env,
+            **self.after_setup.exported,
+            "CUDA_VISIBLE_DEVICES": ",".join(devices),
+        }
+        env = {name: value for name, value in merged.items() if value is not None}
+        cores = set().union(*(cpu_sets(self.job)[index] for index in task.machines))
+        return self.supervisor.start(task.label, task.argv, env, self.after_setup.folder, cores)
+
+    def interruption(self, announce: bool = True) -> Ending | None:
         if self.supervisor.signals:
             number = self.supervisor.signals[0]
-            say(f"stopping within {units.duration_text(self.grace)}; Ctrl-C again kills at once")
+            if announce:
+                say(
+                    f"stopping within {units.duration_text(self.grace)}; Ctrl-C again kills at once"
+                )
             return Ending(128 + number, f"interrupted by {signal.Signals(number).name}")
-        if self.job.timeout and time.monotonic() > self.deadline:
+        if time.monotonic() - self.started > (self.job.timeout or math.inf):
             return Ending(
-                TIMEOUT, f"the job passed its timeout of {units.duration_text(self.job.timeout)}"
+                TIMEOUT,
+                f"the job passed its timeout of {units.duration_text(self.job.timeout or 0)}",
             )
         return None
 
-    def outcome(self, nodes: Sequence[Node]) -> Ending | None:
-        for rank in (rank for node in nodes for rank in node.ranks if rank.status == 0):
-            rank.order(keeper.RELEASE)
-        failed = [member for node in nodes for member in node.members if member.status]
-        if not failed:
-            return (
-                Ending(0, f"{self.job.name} finished")
-                if all(node.status == 0 for node in nodes)
-                else None
-            )
-        first = cause.first_cause(failed)
-        running = any(member.status is None for node in nodes for member in node.ranks or [node])
-        if cause.is_echo(first) and running and time.monotonic() < first.ended + cause.PATIENCE:
+    def serve(self, attempt: Attempt) -> Ending | None:
+        while self.control.requests:
+            if ending := self.resize(attempt, self.control.requests.pop(0)):
+                return ending
+        return None
+
+    def resize(self, attempt: Attempt, request: Request) -> Ending | None:
+        try:
+            change = plan_change(self.prepared, self.nodes, request.words)
+        except (CannotRun, CompileError) as error:
+            request.answer({"refused": str(error), "invalid": isinstance(error, CompileError)})
             return None
-        return Ending(first.status or 1, cause.describe(first), retry=True)
+        before, (self.prepared, self.nodes, _) = self.nodes, change
+        how = (
+            "by a restart"
+            if change.restart
+            else "through the rendezvous"
+            if before != self.nodes
+            else "which is no change"
+        )
+        message = f"resizing to {shape(self.job, self.nodes)} ({' '.join(request.words)}), {how}"
+        self.record.event("resize", message, restart=change.restart, nodes=self.nodes)
+        if change.restart:
+            attempt.stop(self.grace)
+        elif self.nodes < before:
+            attempt.shrink_to(self.nodes, self.grace)
+        else:
+            attempt.grow_to(self.nodes)
+        request.answer({"done": message})
+        return _RESHAPED if change.restart else None

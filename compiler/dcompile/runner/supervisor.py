@@ -33,7 +33,10 @@ class Member:
     link: socket.socket | None = None
     status: int | None = None
     ended: float = 0
+    dismissed: bool = False  # told to stop by its launcher
+    lost: bool = False  # killed together with its keeper
     errors: Stream | None = None
+    orders: set[bytes] = field(default_factory=set)
     pipes: dict[int, Stream] = field(default_factory=dict)
 
     @property
@@ -42,7 +45,8 @@ class Member:
 
     def order(self, order: bytes) -> None:
         with contextlib.suppress(OSError):
-            if self.link:
+            if self.link and order not in self.orders:
+                self.orders.add(order)
                 self.link.sendall(order)
 
 
@@ -59,8 +63,9 @@ class Node(Member):
 class Supervisor:
     """Use it in a `with`: on the way out, everything that it started is killed."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, log: Callable[[str, bytes], None]) -> None:
         self.folder = folder  # private to this run
+        self._log = log
         self.signals: list[int] = []
         self._nodes: dict[str, Node] = {}
         self._started = 0
@@ -95,13 +100,16 @@ class Supervisor:
     def watch(self, file: Any, callback: Callable[[], object]) -> None:
         self._selector.register(file, selectors.EVENT_READ, callback)
 
-    def start(self, label: str, argv: Sequence[str], env: Mapping[str, str], cwd: Path) -> Node:
+    def start(
+        self, label: str, argv: Sequence[str], env: Mapping[str, str], cwd: Path, cores: set[int]
+    ) -> Node:
         self._started += 1
         process = subprocess.Popen(
             [*self.keeper("node"), *argv],
             env={**env, "DCOMPILE_NODE": str(self._started)},
             cwd=cwd,
             stdin=subprocess.DEVNULL,
+            preexec_fn=partial(os.sched_setaffinity, 0, cores) if cores else None,
             start_new_session=True,  # Ctrl-C reaches only us, and we pass it on in order
         )
         node = self._nodes[str(self._started)] = Node(label, process.pid, process=process)
@@ -122,20 +130,24 @@ class Supervisor:
                 self._end(node, 128 + signal.SIGKILL)
 
     def stop(self, nodes: Sequence[Node], grace: float) -> None:
-        """SIGTERM, then SIGKILL after `grace` seconds or another Ctrl-C."""
-        deadline, signals = time.monotonic() + grace, len(self.signals)
-        told: set[Member] = set()
-        while time.monotonic() < deadline and len(self.signals) == signals:
+        def doomed() -> list[Member]:
             # A launcher that got the signal would cut the ranks' time short with its own limit.
-            live = [m for node in nodes for m in node.ranks or [node] if m.status is None]
-            if not live:
-                break
-            for member in live:
-                if member.link and member not in told:
-                    member.order(keeper.TERMINATE)
-                    told.add(member)
-            self.tick()
+            live = [node for node in nodes if node in self._nodes.values()]
+            return [member for node in live for member in node.ranks or [node]]
+
+        self.terminate(doomed, grace)
         self.kill(nodes)
+
+    def terminate(self, members: Callable[[], Sequence[Member]], grace: float) -> None:
+        """Send SIGTERM, and wait until they end, `grace` seconds pass or another Ctrl-C comes."""
+        deadline, signals = time.monotonic() + grace, len(self.signals)
+        while time.monotonic() < deadline and len(self.signals) == signals:
+            live = [member for member in members() if member.status is None]
+            if not live:
+                return
+            for member in live:
+                member.order(keeper.TERMINATE)
+            self.tick()
 
     def kill(self, nodes: Sequence[Node]) -> None:
         self._nodes = {name: node for name, node in self._nodes.items() if node not in nodes}
@@ -168,12 +180,12 @@ class Supervisor:
         member.link = link
         self.watch(link, partial(self._hear, member))
         self._listen(member, descriptors)
-        if rest:
-            self._end(member, int(rest))
+        self._note(member, rest)
 
     def _listen(self, member: Member, descriptors: Iterable[int]) -> None:
-        member.errors = Stream(member.label, sys.stderr.buffer)
-        streams = (Stream(member.label, sys.stdout.buffer), member.errors)
+        log = partial(self._log, member.label)
+        member.errors = Stream(member.label, sys.stderr.buffer, log)
+        streams = (Stream(member.label, sys.stdout.buffer, log), member.errors)
         member.pipes = dict(zip(descriptors, streams, strict=True))
         for descriptor in member.pipes:
             os.set_blocking(descriptor, False)
@@ -181,13 +193,22 @@ class Supervisor:
 
     def _hear(self, member: Member) -> None:
         try:
-            data = member.link.recv(64) if member.link else b""
+            data = member.link.recv(4096) if member.link else b""
         except OSError:
             data = b""
         if not data:
             self._hang_up(member)
-        if member.status is None:
-            self._end(member, int(data) if data else 128 + signal.SIGKILL)
+        self._note(member, data)
+        if not data and member.status is None:
+            member.lost = True
+            self._end(member, 128 + signal.SIGKILL)
+
+    def _note(self, member: Member, news: bytes) -> None:
+        for line in news.split():
+            if line == keeper.DISMISSED:
+                member.dismissed |= member.status is None
+            else:
+                self._end(member, int(line))
 
     def _end(self, member: Member, status: int) -> None:
         self._drain(member)

@@ -1,0 +1,56 @@
+"""Change the nodes, processes or resources of a live PyTorch or DeepSpeed run.
+
+Within an elastic range, nodes join and leave. Any other change stops the processes, gives them
+local.grace to save a checkpoint, and starts them again. An invalid change leaves the run untouched.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from dcompile.cli.output import UsageError
+from dcompile.problems import choose_from, listing
+from dcompile.runner.control import ask, live_runs
+from dcompile.runner.output import say
+
+EXAMPLE = "dcompile resize my-job nodes=3 resources.memory=8Gi"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "name", metavar="NAME", help="the job's name, or the run's id from `dcompile status`"
+    )
+    parser.add_argument(
+        "changes",
+        nargs="+",
+        metavar="key=value",
+        help="nodes, nproc_per_node, resources.memory, resources.cpu or resources.gpu",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if wrong := [word for word in args.changes if "=" not in word]:
+        raise UsageError(f"write {wrong[0]!r} as key=value")
+    runs = dict(live_runs())
+    found = [path for path, status in runs.items() if args.name in (status["name"], status["id"])]
+    if len(found) > 1:
+        raise UsageError(
+            f"several runs have that name; use {listing(runs[path]['id'] for path in found)}"
+        )
+    if not found:
+        names = sorted({status["name"] for status in runs.values()})
+        say(
+            f"no live run is named {args.name!r}"
+            + (f"; {choose_from(args.name, names)}" if names else "")
+        )
+        return 1
+    try:
+        answer = ask(found[0], {"resize": args.changes})
+    except (OSError, ValueError):
+        answer = {"refused": "the run has ended"}
+    if answer.get("invalid"):
+        print(answer["refused"], file=sys.stderr)
+        answer["refused"] = "the run is unchanged"
+    say(answer.get("done") or answer["refused"])
+    return int("done" not in answer)

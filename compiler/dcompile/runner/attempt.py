@@ -1,0 +1,97 @@
+"""One start of a job's tasks, followed until it has an outcome."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from dcompile.job import Job
+from dcompile.problems import listing
+from dcompile.runner import cause, keeper
+from dcompile.runner.memory import Excess, MemoryWatch
+from dcompile.runner.stage import Task
+from dcompile.runner.supervisor import Member, Node, Supervisor
+from dcompile.units import gib_text
+
+OUT_OF_MEMORY = 137
+
+
+class Ending(NamedTuple):
+    status: int
+    message: str
+    failed: bool = False  # by the job's own doing, so that a restart may help
+    excess: Excess | None = None
+
+
+class Attempt:
+    def __init__(
+        self, job: Job, tasks: Sequence[Task], start: Callable[[Task], Node], supervisor: Supervisor
+    ) -> None:
+        self.job, self.tasks = job, tasks
+        self._start, self._supervisor = start, supervisor
+        self._memory = MemoryWatch(job)
+        self.nodes: dict[Node, Task] = {}
+        # Ranks of an elastic group that is forming anew. Their ends are no failures.
+        self._retired: set[Member] = set()
+
+    @property
+    def ranks(self) -> list[Member]:
+        return [rank for node in self.nodes for rank in node.ranks]
+
+    def grow_to(self, count: int) -> None:
+        for task in self.tasks[len(self.nodes) : count]:
+            self.nodes[self._start(task)] = task
+
+    def shrink_to(self, count: int, grace: float) -> None:
+        """Every rank gets time to save. The launchers that stay then form a smaller group."""
+        leaving = list(self.nodes)[count:]
+        self._retired.update(self.ranks)
+        self._supervisor.terminate(lambda: self.ranks, grace)
+        self._supervisor.kill(leaving)
+        self.nodes = {node: task for node, task in self.nodes.items() if node not in leaving}
+        for rank in self.ranks:
+            self._retired.add(rank)
+            rank.order(keeper.KILL)
+
+    def stop(self, grace: float) -> None:
+        self._supervisor.stop(list(self.nodes), grace)
+
+    def outcome(self) -> Ending | None:
+        self._release_ranks()
+        if excess := self._memory.excess(
+            {node: task.machines for node, task in self.nodes.items()}
+        ):
+            return Ending(OUT_OF_MEMORY, _out_of_memory(excess), failed=True, excess=excess)
+        if all(node.status == 0 for node, task in self.nodes.items() if task.decides):
+            return Ending(0, f"{self.job.name} finished")
+        members = [m for node in self.nodes for m in node.members if m not in self._retired]
+        failed = [member for member in members if member.status]
+        if not failed:
+            return None
+        first = cause.first_cause(failed)
+        running = any(member.status is None for member in members)
+        if cause.is_echo(first) and running and time.monotonic() < first.ended + cause.PATIENCE:
+            return None
+        status, message = cause.explain(first, members)
+        return Ending(status, message, failed=True)
+
+    def _release_ranks(self) -> None:
+        ranks = self.ranks
+        # An elastic launcher stops its ranks when a node wants to join.
+        if self.job.min_nodes and any(
+            rank.dismissed and rank not in self._retired for rank in ranks
+        ):
+            self._retired.update(ranks)
+        for rank in (rank for rank in ranks if rank.status is not None):
+            if rank in self._retired:
+                # Even after a clean exit, or its launcher would take the job for finished.
+                rank.order(keeper.KILL)
+            elif rank.status == 0 or rank.dismissed:
+                rank.order(keeper.RELEASE)
+
+
+def _out_of_memory(excess: Excess) -> str:
+    nodes = f"node{'s' * (len(excess.machines) > 1)} {listing(excess.machines, 'and')}"
+    sizes = f"the limit is {gib_text(excess.limit)}, and the peak was {gib_text(excess.peak)}"
+    return f"{nodes} ran out of memory: {sizes}"

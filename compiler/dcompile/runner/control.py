@@ -1,0 +1,113 @@
+"""How `status` and `resize` reach a live run: a Unix socket in a private folder."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+import struct
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from dcompile.runner.record import state_folder
+
+Message = dict[str, Any]
+
+_LONGEST = 2**20
+
+
+def _live_folder() -> Path:
+    return state_folder() / "live"
+
+
+class Request:
+    def __init__(self, link: socket.socket, words: list[str]) -> None:
+        self._link = link
+        self.words = words
+
+    def answer(self, message: Message) -> None:
+        with self._link, contextlib.suppress(OSError):
+            _send(self._link, message)
+
+
+class Control:
+    """The run's end. It gives the status at once, and queues each resize for the run's loop."""
+
+    def __init__(self, folder: Path, status: Callable[[], Message]) -> None:
+        self.requests: list[Request] = []
+        self.server = socket.socket(socket.AF_UNIX)
+        self._path, self._status = folder / "control", status
+        # The socket's own path must be short, so the state folder only has a link to it.
+        self._link = _live_folder() / f"{os.getpid()}-{folder.name}"
+
+    def __enter__(self) -> Control:
+        self.server.bind(str(self._path))
+        self.server.listen()
+        # With a read-only home, a run still works; it only cannot be found.
+        with contextlib.suppress(OSError):
+            self._link.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._link.symlink_to(self._path)
+        return self
+
+    def __exit__(self, *unused: object) -> None:
+        for request in self.requests:
+            request.answer({"refused": "the run has ended"})
+        self.server.close()
+        with contextlib.suppress(OSError):
+            self._link.unlink()
+
+    def accept(self) -> None:
+        link, _ = self.server.accept()
+        link.settimeout(2)
+        try:
+            words = _receive(link).get("resize") if _is_owner(link) else None
+            if isinstance(words, list):
+                self.requests.append(Request(link, list(map(str, words))))
+                return
+            _send(link, self._status() if _is_owner(link) else {})
+        except (OSError, ValueError):
+            pass
+        link.close()
+
+
+def _is_owner(link: socket.socket) -> bool:
+    """The folder's mode keeps others out already; where the system can, it is asked as well."""
+    if not hasattr(socket, "SO_PEERCRED"):
+        return True
+    _, user, _ = struct.unpack("3i", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return bool(user == os.getuid())
+
+
+def _send(link: socket.socket, message: Message) -> None:
+    link.sendall(json.dumps(message).encode() + b"\n")
+
+
+def _receive(link: socket.socket) -> Message:
+    with link.makefile("rb") as stream:
+        message = json.loads(stream.readline(_LONGEST))
+    return message if isinstance(message, dict) else {}
+
+
+def ask(path: str, message: Message, timeout: float | None = None) -> Message:
+    with socket.socket(socket.AF_UNIX) as link:
+        link.settimeout(timeout)
+        link.connect(path)
+        _send(link, message)
+        return _receive(link)
+
+
+def live_runs() -> Iterator[tuple[str, Message]]:
+    """Each run's socket and status."""
+    folder = _live_folder()
+    for link in sorted(folder.iterdir()) if folder.is_dir() else ():
+        try:
+            path = os.readlink(link)
+            status = ask(path, {}, timeout=10)
+        except (ConnectionRefusedError, FileNotFoundError):
+            link.unlink(missing_ok=True)  # its run was killed
+        except (OSError, ValueError):
+            continue
+        else:
+            yield from [(path, status)] if status else ()

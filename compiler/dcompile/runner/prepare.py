@@ -1,0 +1,119 @@
+"""From a job's file to the tasks that run it here, at the start and after each resize."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from dcompile import rules
+from dcompile.config.load import Loaded, load
+from dcompile.diagnostics import CompileError, Diagnostic, has_errors
+from dcompile.job import Job
+from dcompile.pipeline import Compiler
+from dcompile.plan import Feature, Plan
+from dcompile.problems import Problem
+from dcompile.runner import local
+from dcompile.runner.fit import Fit, fit
+from dcompile.runner.hardware import Hardware
+from dcompile.runner.stage import CannotRun, Stage, Task
+from dcompile.runner.stand_in import StandIn
+from dcompile.targets import Platform, target
+
+_PACKAGES = {"pytorch": "torch", "deepspeed": "torch", "tensorflow": "tensorflow", "ray": "ray"}
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A valid job, fitted to this machine."""
+
+    source: Source
+    overrides: tuple[str, ...]
+    loaded: Loaded
+    asked: Job
+    fit: Fit
+    warnings: list[Diagnostic]
+    restarts: int  # those that are the runner's to make
+
+    @property
+    def job(self) -> Job:
+        return self.fit.job
+
+    def plan(self, job: Job, platform: Platform) -> Plan:
+        """Shrinking can break a valid job, as when its batch no longer divides."""
+        problems: list[Problem] = []
+        plan = self.source.compiler.plan(job, platform, self.loaded, problems)
+        errors = [
+            d
+            for d in replace(self.source.compiler, strict=False).diagnose(self.loaded, problems)
+            if d.severity == "error"
+        ]
+        if errors or not plan:
+            raise CompileError(errors)
+        return plan
+
+    def tasks(self, job: Job, stage: Stage) -> list[Task]:
+        name = self.source.target
+        if not name:
+            return local.tasks(job, stage, self.plan)
+        from dcompile.runner.rehearsal import rehearse
+
+        stand_in = StandIn(name, self.asked)
+        files = target(name).files(self.plan(stand_in.job(job), stand_in), Path.cwd())
+        return rehearse(name, files, stage, stand_in.folders)
+
+
+@dataclass(frozen=True)
+class Source:
+    compiler: Compiler
+    path: Path
+    hardware: Hardware
+    target: str | None = None  # to rehearse
+
+    def prepare(self, overrides: Sequence[str]) -> Prepared:
+        """Raises CompileError or CannotRun."""
+        loaded = load(self.compiler.workspace, self.path, tuple(overrides))
+        job = loaded.job and (loaded.job.local or loaded.job)
+        problems = list(rules.check_job(loaded.job)) if loaded.job else []
+        plan = job and self.compiler.plan(job, local.Local(), loaded, problems)
+        diagnostics = self.compiler.diagnose(loaded, problems)
+        if self.target and not has_errors(diagnostics):
+            outcome = self.compiler.compile_loaded(loaded, [self.target])
+            diagnostics, plan = outcome.diagnostics, outcome.plans.get(self.target)
+        if not job or not plan or has_errors(diagnostics):
+            raise CompileError(diagnostics)
+        _check_installed(job)
+        # A pinned machine may have supplied the GPUs, and a target may not be elastic.
+        job = replace(job, resources=plan.job.resources, min_nodes=plan.job.min_nodes)
+        job = _with_installed_mpi(job)
+        by_launcher = self.target and Feature.RESTARTS not in plan.offer.honours
+        restarts = 0 if by_launcher else job.max_restarts
+        return Prepared(
+            self, tuple(overrides), loaded, job, fit(job, self.hardware), diagnostics, restarts
+        )
+
+
+def _check_installed(job: Job) -> None:
+    install = f"{sys.executable} -m pip install"
+    package = _PACKAGES.get(job.framework)
+    if package and not find_spec(package):
+        extra = "'ray[default,train]'" if package == "ray" else package
+        raise CannotRun(f"a local run needs {package}; install it with: {install} {extra}")
+    if job.framework == "mpi" and not shutil.which("mpirun", path=local.search_path()):
+        raise CannotRun(f"a local run needs mpirun; install one with: {install} mpich mpi4py")
+
+
+def _with_installed_mpi(job: Job) -> Job:
+    """The job names the image's MPI, and this machine may have another."""
+    if job.framework != "mpi":
+        return job
+    env = {**os.environ, "PATH": local.search_path()}
+    said = subprocess.run(["mpirun", "--version"], capture_output=True, text=True, env=env).stdout
+    implementation = "openmpi" if re.search("Open ?MPI|OpenRTE", said) else "mpich"
+    return replace(job, sections={**job.sections, "mpi": {"implementation": implementation}})

@@ -1,0 +1,41 @@
+"""Several Ray nodes on one machine, apart from any other Ray that runs there."""
+
+from __future__ import annotations
+
+import secrets
+import sys
+from pathlib import Path
+
+from dcompile.runner.hardware import free_port
+from dcompile.runner.stage import Stage, Task
+
+
+def environment() -> dict[str, str]:
+    return {
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # Despite its name, this is what keeps Ray on the loopback address.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+
+
+def start_options(stage: Stage, index: int, cpus: int) -> tuple[str, ...]:
+    """For `ray start` on the machine with this index. Port 0 is any free one."""
+    options = [
+        "--node-ip-address=127.0.0.1",
+        f"--num-cpus={cpus}",
+        "--dashboard-agent-listen-port=0",
+        "--min-worker-port=0",
+        "--max-worker-port=0",
+    ]
+    if index == 0:
+        options += [f"--temp-dir={stage.folder}", f"--ray-client-server-port={free_port()}"]
+    return tuple(options)
+
+
+def watcher(address: str, machines: int, env: dict[str, str]) -> Task:
+    """Ends the run if the job asks for what this cluster can never give."""
+    script = Path(__file__).with_name("ray_watch.py")
+    return Task(
+        "ray", (sys.executable, "-I", str(script), address, str(machines)), env, (), decides=False
+    )

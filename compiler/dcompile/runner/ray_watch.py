@@ -1,0 +1,93 @@
+"""Fail when a Ray request can never fit: `python ray_watch.py ADDRESS NODES`.
+
+Ray would wait for an autoscaler, and a local cluster has none. This runs beside the job, in the
+job's environment, and is the only part of dcompile that imports Ray.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+_POLL = 3
+# A request must be seen this often, in case a node is still joining.
+_ROUNDS = 3
+
+Bundle = Mapping[str, float]
+
+
+def fits(bundles: Sequence[Bundle], nodes: Sequence[Bundle], strategy: str = "PACK") -> bool:
+    """False only if no placement can exist; a request that merely waits its turn fits."""
+
+    def holds(node: Bundle, bundle: Bundle) -> bool:
+        return all(node.get(name, 0) + 1e-6 >= amount for name, amount in bundle.items())
+
+    together = _total(bundles)
+    if strategy == "STRICT_PACK":
+        return any(holds(node, together) for node in nodes)
+    if strategy == "STRICT_SPREAD" and len(bundles) > len(nodes):
+        return False
+    return holds(_total(nodes), together) and all(any(holds(n, b) for n in nodes) for b in bundles)
+
+
+def _total(bundles: Sequence[Bundle]) -> Bundle:
+    total: dict[str, float] = {}
+    for name, amount in (item for bundle in bundles for item in bundle.items()):
+        total[name] = total.get(name, 0) + amount
+    return total
+
+
+def describe(bundles: Sequence[Bundle]) -> str:
+    texts = (
+        ", ".join(f"{name}: {amount:g}" for name, amount in sorted(b.items())) for b in bundles
+    )
+    return " and ".join(f"{count} x {{{text}}}" for text, count in Counter(texts).items())
+
+
+def _requests(demands: Any) -> Iterator[tuple[list[Bundle], str]]:
+    for demand in demands.ray_task_actor_demand:
+        # What is asked of a placement group waits for that group, which is listed itself.
+        each = (
+            b.bundle for b in demand.bundles_by_count if not any("_group_" in n for n in b.bundle)
+        )
+        yield from (([bundle], "PACK") for bundle in each)
+    for demand in (*demands.placement_group_demand, *demands.cluster_constraint_demand):
+        bundles = [b.bundle for b in demand.bundles_by_count for _ in range(min(b.count, 10_000))]
+        yield bundles, getattr(demand, "strategy", None) or "PACK"
+
+
+def _impossible(status: Any, machines: int) -> str | None:
+    nodes = [
+        {usage.resource_name: usage.total for usage in node.resource_usage.usage}
+        for node in (*status.active_nodes, *status.idle_nodes)
+        if node.resource_usage
+    ]
+    for bundles, strategy in _requests(status.resource_demands) if len(nodes) >= machines else ():
+        if not fits(bundles, nodes, strategy):
+            asked = {name for bundle in bundles for name in bundle}
+            have = [{name: node.get(name, 0) for name in asked} for node in nodes]
+            return f"{describe(bundles)} can never fit: the nodes have {describe(have)}"
+    return None
+
+
+def main(address: str, machines: int) -> str:
+    sdk = importlib.import_module("ray.autoscaler.v2.sdk")
+    seen = 0
+    while True:
+        time.sleep(_POLL)
+        try:
+            status = sdk.get_cluster_status(address)
+        except Exception:  # the head is not up yet, or is busy
+            continue
+        found = _impossible(status, machines)
+        seen = seen + 1 if found else 0
+        if seen >= _ROUNDS:
+            return f"ResourceError: the request for {found}"
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1], int(sys.argv[2])))

@@ -1,0 +1,98 @@
+"""Changes to a live run's shape: what its owner asks for, and more memory on running out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import psutil
+
+from dcompile import units
+from dcompile.job import Job
+from dcompile.problems import listing
+from dcompile.runner.fit import shape
+from dcompile.runner.local import Local
+from dcompile.runner.memory import Excess
+from dcompile.runner.prepare import Prepared
+from dcompile.runner.stage import CannotRun
+
+KEYS = ("nodes", "nproc_per_node", "resources.memory", "resources.cpu", "resources.gpu")
+
+
+class Change(NamedTuple):
+    prepared: Prepared
+    nodes: int  # to run, which in an elastic range may be fewer than its most
+    restart: bool
+
+
+def plan_change(current: Prepared, nodes: int, words: Sequence[str]) -> Change:
+    """Raises CannotRun or CompileError, and touches nothing."""
+    job = current.job
+    if job.framework not in ("pytorch", "deepspeed") or current.source.target:
+        raise CannotRun("only a PyTorch or DeepSpeed run can be resized, and not a rehearsal")
+    asked = {key: value for key, _, value in (word.partition("=") for word in words)}
+    if wrong := [key for key in asked if key not in KEYS]:
+        raise CannotRun(f"{wrong[0]} cannot change in a live run; use {listing(KEYS)}")
+    count = asked.get("nodes", "")
+    if (
+        job.min_nodes
+        and count.isascii()
+        and count.isdigit()
+        and job.min_nodes <= int(count[:9]) <= job.nodes
+    ):
+        nodes = int(asked.pop("nodes"))
+    if "resources.gpu" in asked:
+        asked.setdefault("nproc_per_node", "null")
+    if not asked:
+        return Change(current, nodes, restart=False)
+    new = current.source.prepare(
+        [*current.overrides, *_pins(current), *(f"{k}={v}" for k, v in asked.items())]
+    )
+    if new.fit.shrunk:
+        raise CannotRun(
+            f"{shape(new.asked)} does not fit this machine, which has room for {shape(new.job)}"
+        )
+    new.plan(new.job, Local())
+    nodes = new.job.nodes if "nodes" in asked else nodes
+    return Change(new, nodes, restart=_shape_of(new.job) != _shape_of(job))
+
+
+def _pins(current: Prepared) -> list[str]:
+    """A job that was shrunk goes on from the shape that it runs in."""
+    job = current.job
+    if not current.fit.shrunk:
+        return []
+    nodes = f"{job.min_nodes}:{job.nodes}" if job.min_nodes else job.nodes
+    return [
+        f"nodes={nodes}",
+        f"nproc_per_node={job.processes}",
+        f"resources.gpu={job.resources.gpus}",
+    ]
+
+
+def _shape_of(job: Job) -> object:
+    return job.nodes, job.min_nodes, job.processes, job.resources
+
+
+def with_more_memory(current: Prepared, excess: Excess) -> tuple[Prepared, str] | None:
+    """The job with a higher limit, and the setting that gives it. None at the ceiling."""
+    policy = current.job.section("local").get("on_oom")
+    if policy is None:
+        return None
+    limit = excess.limit // len(excess.machines)
+    ceiling = (
+        units.size(policy["max_memory"])
+        if "max_memory" in policy
+        else psutil.virtual_memory().total
+    )
+    more = min(
+        math.ceil(limit * policy.get("factor", 2) / units.MIB) * units.MIB,
+        ceiling // units.KIB * units.KIB,
+    )
+    if more <= limit:
+        return None
+    member = next(m for m in reversed(current.job.members()) if m.first <= excess.machines[0])
+    own = member.job.resources.memory != current.job.resources.memory
+    setting = f"{f'roles.{member.role}.' if own else ''}resources.memory={units.size_text(more)}"
+    return current.source.prepare([*current.overrides, setting]), setting

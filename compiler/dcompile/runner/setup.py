@@ -1,0 +1,60 @@
+"""Run `setup` once for all nodes, and keep what it changed."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from dcompile.job import Arg, Job
+from dcompile.words import join
+
+_SAVE = "import json, os, sys; json.dump([os.getcwd(), dict(os.environ)], open(sys.argv[1], 'w'))"
+
+
+@dataclass(frozen=True)
+class AfterSetup:
+    folder: Path
+    exported: Mapping[str, str | None] = field(default_factory=dict)  # None for one that it unset
+
+    def rest_of(self, job: Job) -> Job:
+        """What setup exports wins over `env`, as it does on a platform."""
+        return job.everywhere(
+            lambda each: replace(
+                each, setup=(), env={k: v for k, v in each.env.items() if k not in self.exported}
+            )
+        )
+
+
+def setup_job(job: Job, folder: Path) -> Job:
+    """One node that runs only `setup`, and saves its state before and after."""
+
+    def save(name: str) -> tuple[str, ...]:
+        return (sys.executable, "-I", "-S", "-c", _SAVE, str(folder / name))
+
+    setup = (Arg(join(save("before")), ()), *job.setup)
+    return replace(
+        job,
+        framework="custom",
+        setup=setup,
+        command=save("after"),
+        args=(),
+        roles={},
+        min_nodes=None,
+        launcher_args=(),
+    )
+
+
+def read_state(folder: Path) -> AfterSetup | None:
+    """None if setup exited before its end."""
+    if not (folder / "after").exists():
+        return None
+    (_, before), (cwd, after) = (
+        json.loads((folder / name).read_text()) for name in ("before", "after")
+    )
+    changed = (
+        name for name in {*before, *after} - {"SHLVL"} if before.get(name) != after.get(name)
+    )
+    return AfterSetup(Path(cwd), {name: after.get(name) for name in changed})

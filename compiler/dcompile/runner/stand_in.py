@@ -1,0 +1,41 @@
+"""A target as a rehearsal needs it: the same files, but for this machine's folders and GPUs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from dcompile.job import Job, Mount
+from dcompile.machines.catalogue import Catalogue, Machine
+from dcompile.plan import Offer
+from dcompile.problems import Problem
+from dcompile.runner.local import local_folder
+from dcompile.targets import target
+
+
+class StandIn:
+    def __init__(self, name: str, asked: Job) -> None:
+        self._target, self._asked = target(name), asked
+        self.folders = {
+            mount.variable: local_folder(asked, mount, uri.text)
+            for mount in asked.mounts
+            if (uri := mount.uri_for("local"))
+        }
+
+    def job(self, fitted: Job) -> Job:
+        """The container's folders do not exist here."""
+        mounts = tuple(mount._replace(path=None) for mount in fitted.mounts)
+        return fitted.everywhere(lambda job: replace(job, workdir=None, mounts=mounts))
+
+    def machine(self, job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine | None:
+        """That of the job as it was asked for, since a shrunk one may have none."""
+        role = self._asked.roles.get(str(job.scope[-1])) if job.scope else None
+        machine = self._target.machine(role.job if role else self._asked, catalogue, [])
+        return machine and machine._replace(gpus=0)
+
+    def offer(self, job: Job) -> Offer:
+        offer = self._target.offer(job)
+
+        def mount(mount: Mount, uri: str) -> str | None:
+            return offer.mount(mount, uri) and self.folders[mount.variable]
+
+        return replace(offer, mount=mount)

@@ -1,0 +1,75 @@
+"""Each framework's example finishes under `dcompile run`."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.runner.test_run import accuracy
+from tests.support.components import need_module
+from tests.support.folder import DCOMPILE, ROOT
+from tests.support.hosts import isolated
+
+INSTALL = "pip install '.[conformance]'"
+
+
+def run_on_two_cpus(*words):
+    two = sorted(os.sched_getaffinity(0))[:2]
+    argv = isolated([*DCOMPILE, "run", *words])
+    return subprocess.run(
+        argv,
+        capture_output=True,
+        text=True,
+        timeout=400,
+        preexec_fn=lambda: os.sched_setaffinity(0, two),
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "module"),
+    [("deepspeed", "deepspeed"), ("mpi", "mpi4py"), ("tensorflow", "tensorflow"), ("ray", "ray")],
+)
+def test_the_example_finishes(folder, name, module):
+    need_module(module, INSTALL)
+    shutil.copytree(ROOT / "examples" / name, name, ignore=shutil.ignore_patterns("checkpoints"))
+    done = run_on_two_cpus(f"{name}/job.yaml")
+    assert done.returncode == 0, done.stderr
+    assert accuracy(done.stdout) > 0.9
+
+
+def test_an_mpi_rank_that_aborts_is_named(folder):
+    need_module("mpi4py", INSTALL)
+    folder.write(
+        {
+            "train.py": "from mpi4py import MPI\nassert MPI.COMM_WORLD.rank != 2, 'why'\nMPI.COMM_WORLD.barrier()"
+        }
+    )
+    folder.job(framework="mpi", nodes=2, nproc_per_node=2, command="python -m mpi4py train.py")
+    done = run_on_two_cpus("job.yaml")
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (
+        1,
+        "dcompile: rank 2 failed with status 1: AssertionError: why",
+    )
+
+
+@pytest.mark.parametrize(
+    ("asks", "named"),
+    [
+        ("ray.get(ray.remote(num_gpus=1)(lambda: 1).remote())", "GPU: 1"),
+        (
+            "TorchTrainer(lambda: None, scaling_config=ScalingConfig(num_workers=5)).fit()",
+            "5 x {CPU: 1}",
+        ),
+    ],
+)
+def test_a_ray_request_that_can_never_fit_ends_the_run(folder, asks, named):
+    need_module("ray", INSTALL)
+    imports = "from ray.train import ScalingConfig\nfrom ray.train.torch import TorchTrainer\n" * (
+        "Trainer" in asks
+    )
+    folder.write({"train.py": f"import ray\n{imports}ray.init()\n{asks}"})
+    folder.job(framework="ray", timeout="5m", env={"HOME": str(folder.path)})
+    done = run_on_two_cpus("job.yaml")
+    assert done.returncode == 1, done.stderr
+    assert named in done.stderr.splitlines()[-1]
