@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test conformance lint format generate
+.PHONY: demo test conformance bench lint format generate
 
 demo: .venv/demo
 	$(BIN)/dcompile examples/digits/job.yaml -o build/demo \
@@ -17,6 +17,10 @@ test: .venv/dev
 # Against real components. A test that lacks one skips, and says how to install it.
 conformance: .venv/conformance
 	$(BIN)/pytest -n 2 --dist worksteal -ra tests/conformance
+
+# Needs helm on PATH. `make bench PARTS="cold thousand"` runs only those.
+bench: .venv/demo .venv/bench
+	$(BIN)/python -m tests.bench $(PARTS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -42,6 +46,12 @@ $(BIN)/python:
 # DeepSpeed looks for torch while it installs.
 .venv/dev: .venv/demo
 	DS_BUILD_OPS=0 $(INSTALL) --editable '.[dev]'
+	touch $@
+
+# The peers get an environment of their own, since TorchX would downgrade urllib3.
+.venv/bench: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m venv .venv/peers
+	.venv/peers/bin/python -m pip install --quiet --editable '.[bench]'
 	touch $@
 
 .venv/conformance: .venv/dev

@@ -1,0 +1,120 @@
+"""The parts of the benchmark. Each takes an empty folder, and yields rows of the table."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.bench import jobs, peers
+from tests.bench.measure import Command, medians, once, peak_memory
+from tests.support.folder import Folder
+from tests.support.oversized import OVERSIZED
+
+DCOMPILE = Path(sys.executable).with_name("dcompile")
+BUILD_CHECK: Command = [DCOMPILE, "build", "--check"]
+HYDRA_SAMPLE = 30
+
+
+class Row(NamedTuple):
+    work: str
+    ours: str
+    beside: str = ""
+    ratio: str = ""
+    goal: str = ""
+    holds: bool | None = None
+
+
+def compared(work: str, ours: float, peer: str, theirs: float, most: float | None = None) -> Row:
+    row = Row(work, f"{ours:.2f} s", f"{peer}: {theirs:.2f} s", f"{ours / theirs:.3g}")
+    return row._replace(goal=f"at most {most:.3g}", holds=ours / theirs <= most) if most else row
+
+
+def compiling(file: Path) -> Command:
+    return [DCOMPILE, file, "--target", "k8s"]
+
+
+def built_project(folder: Path, count: int) -> list[Path]:
+    files = jobs.write_project(folder, count)
+    once([DCOMPILE, "build", "--strict"], folder)
+    return files
+
+
+def cold(folder: Path) -> Iterator[Row]:
+    [file] = jobs.write_project(folder, 1)
+    commands = [compiling(file), peers.torchx(folder), peers.helm(folder, 1)]
+    ours, torchx, helm = medians(commands, folder, runs=9)
+    yield compared("One job, cold start", ours.cpu, "`torchx run --dryrun`", torchx.cpu, 1 / 2)
+    yield compared("One job, cold start", ours.cpu, "`helm template`", helm.cpu)
+
+
+def thousand(folder: Path) -> Iterator[Row]:
+    files = built_project(folder, 1000)
+    schema = folder / "job.schema.json"
+    schema.write_bytes(subprocess.check_output([DCOMPILE, "schema", "--editor"]))
+    commands = [BUILD_CHECK, peers.check_jsonschema(schema, files), peers.helm(folder, 1000)]
+    ours, validator, helm = medians(commands, folder, runs=3)
+    work = "`build --check`, 1,000 jobs"
+    yield compared(work, ours.cpu, "check-jsonschema", validator.cpu, 1)
+    hydra = f"`hydra.compose`, scaled from {HYDRA_SAMPLE} jobs"
+    yield compared(work, ours.cpu, hydra, _hydra_seconds(folder, files), 1 / 30)
+    yield compared(work, ours.cpu, "a loop in Helm", helm.cpu)
+
+
+def _hydra_seconds(folder: Path, files: list[Path]) -> float:
+    """Start-up and the first job count once; only the cost of each further job is scaled."""
+    commands = [peers.hydra(folder, files[:count]) for count in (1, 1 + HYDRA_SAMPLE)]
+    first, more = medians(commands, folder, runs=3)
+    return first.cpu + (more.cpu - first.cpu) / HYDRA_SAMPLE * (len(files) - 1)
+
+
+def scale(folder: Path) -> Iterator[Row]:
+    built_project(folder / "small", 1000)
+    built_project(folder / "large", 10_000)
+    [small] = medians([BUILD_CHECK], folder / "small", runs=3)
+    [large] = medians([BUILD_CHECK], folder / "large", runs=3)
+    work = "`build --check`, 10,000 jobs"
+    yield compared(work, large.cpu, "1,000 jobs", small.cpu, 12)
+    megabytes = peak_memory(BUILD_CHECK, folder / "large") / 1e6
+    yield Row(f"{work}: memory", f"{megabytes:.0f} MB", goal="under 500 MB", holds=megabytes < 500)
+    busy, cores = large.cpu / large.wall, len(os.sched_getaffinity(0))
+    used = (f"{busy:.1f} busy", f"{cores} available", f"{busy / cores:.2f}")
+    yield Row(f"{work}: cores", *used, "at least 0.75", busy / cores >= 0.75)
+
+
+def run(folder: Path) -> Iterator[Row]:
+    job = "name: idle\ncommand: python idle.py\nnproc_per_node: 2\n"
+    jobs.write_files(folder, {"job.yaml": job, "idle.py": ""})
+    commands: list[Command] = [
+        [DCOMPILE, "run", "job.yaml", "--log-dir", "logs"],
+        [DCOMPILE.with_name("torchrun"), "--standalone", "--nproc-per-node=2", "idle.py"],
+    ]
+    ours, bare = medians(commands, folder, runs=5)
+    row = compared("`run`, two idle processes (wall time)", ours.wall, "torchrun", bare.wall)
+    yield row._replace(goal="at most 1 s more", holds=ours.wall - bare.wall <= 1)
+
+
+def refusal(folder: Path) -> Iterator[Row]:
+    for name, make in OVERSIZED.items():
+        files, place = make(), Folder(folder / name)
+        place.write(files)
+        place.job(files["job.yaml"])
+    commands = {name: compiling(folder / name / "job.yaml") for name in OVERSIZED}
+    slowest = max(commands, key=lambda name: once(commands[name], folder, status=1).cpu)
+    [cost] = medians([commands[slowest]], folder, runs=3, status=1)
+    work = f"The slowest of {len(commands)} refusals ({slowest})"
+    yield Row(work, f"{cost.cpu:.2f} s", goal="at most 5 s", holds=cost.cpu <= 5)
+
+
+def large(folder: Path) -> Iterator[Row]:
+    [file] = jobs.write_project(folder, 1)
+    tenfold = file.with_name("tenfold.yaml")
+    tenfold.write_text(jobs.job_text(0, more_values=9 * 43))
+    big, usual = medians([compiling(tenfold), compiling(file)], folder, runs=5)
+    yield compared("One job of 430 values", big.cpu, "43 values", usual.cpu)
+
+
+PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
+    part.__name__: part for part in (cold, thousand, scale, run, refusal, large)
+}
