@@ -47,6 +47,8 @@ def is_credential(name: str, value: str) -> bool:
 
 
 def _by_shape(text: str) -> list[str]:
+    if len(text) < 8:  # none is shorter, and most words are
+        return []
     return [*_TOKEN.findall(text), *_URL_PASSWORD.findall(text), *_LOGIN.findall(text)]
 
 

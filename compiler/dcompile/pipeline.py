@@ -144,29 +144,3 @@ def _unknown_rules(file: Composed) -> Iterator[Problem]:
             yield Problem(
                 "unknown-rule", ("ignore", index), f"there is no rule {shown(name)}", hint
             )
-
-
-def all_diagnostics(outcomes: Sequence[Outcome]) -> list[Diagnostic]:
-    """A fault in a file that several jobs share is listed once."""
-    found = [diagnostic for outcome in outcomes for diagnostic in outcome.diagnostics]
-    return in_order([*found, *_duplicate_names(outcomes)])
-
-
-def _duplicate_names(outcomes: Sequence[Outcome]) -> Iterator[Diagnostic]:
-    """Jobs of one name would overwrite each other, in the output folder and on the platform."""
-    first: dict[tuple[str, str], Loaded] = {}
-    for outcome in outcomes:
-        loaded = outcome.loaded
-        if not loaded or not loaded.job or ("name",) in loaded.composed.set_aside:
-            continue
-        for name in outcome.targets:
-            other = first.setdefault((name, loaded.job.name), loaded)
-            if other is not loaded and other.job and (node := other.composed.root.child("name")):
-                message = (
-                    f"{loaded.job.origin} and {other.job.origin} are both named {other.job.name}"
-                )
-                notes = (("the other job's name", node.place),)
-                problem = Problem(
-                    "duplicate-name", ("name",), message, "rename one of them", notes=notes
-                )
-                yield from loaded.composed.diagnose([problem])

@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -54,12 +54,19 @@ def _shell_word(value: object) -> str:
     return words.quote(str(value))
 
 
+@lru_cache(maxsize=4096)
+def _text(text: str) -> str:
+    if _PLAIN.fullmatch(text) and text.lower() not in _KEYWORDS:
+        return text
+    return _UNSAFE.sub(_escape, json.encoder.encode_basestring(text))
+
+
 def scalar(value: object) -> str:
     """One YAML scalar. Jinja's `tojson` breaks emoji for kubectl, and PyYAML leaves `y` bare."""
     if isinstance(value, str):
-        if _PLAIN.fullmatch(value) and value.lower() not in _KEYWORDS:
-            return value
-        return _UNSAFE.sub(_escape, json.dumps(value, ensure_ascii=False))
+        return _text(value)
+    if type(value) is int:
+        return str(value)
     if isinstance(value, float) and math.isfinite(value):
         # YAML 1.1 reads 1e-05 as text.
         return re.sub(r"\A(-?[0-9]+)e", r"\1.0e", repr(value))
@@ -95,18 +102,25 @@ def items(more: list[Any], indent: int) -> Ready:
 
 def _indented(text: str, indent: int) -> str:
     pad = "\n" + " " * indent
-    return "".join(pad + line if line else "\n" for line in text.removesuffix("\n").split("\n"))
+    lines = text.removesuffix("\n").split("\n")
+    return "".join([pad + line if line else "\n" for line in lines])
 
 
 def as_yaml(data: dict[str, Any] | list[Any]) -> Ready:
     """In the style of the templates, for documents that a patch has changed."""
     if isinstance(data, dict):
-        return Ready("".join(f"{_key(key)}:{nested(value, 2)}\n" for key, value in data.items()))
+        lines = [
+            f"{_key(key)}: {_text(value)}\n"
+            if isinstance(value, str) and "\n" not in value
+            else f"{_key(key)}:{nested(value, 2)}\n"
+            for key, value in data.items()
+        ]
+        return Ready("".join(lines))
     return Ready("".join(f"- {nested(item, 2).lstrip()}\n" for item in data))
 
 
 def _key(key: str) -> str:
-    text = scalar(key)
+    text = _text(key)
     # YAML looks no further than 1024 characters for a key's colon.
     return text if len(text) < 1000 else f"? {text}\n"
 

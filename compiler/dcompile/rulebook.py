@@ -60,6 +60,7 @@ _ERRORS = {
     "secret": "The target cannot deliver the secret, or its reference is invalid.",
     "shell-syntax": "`setup` or a string command is not valid shell.",
     "shm-above-memory": "Shared memory is larger than the node's memory.",
+    "sweep": "A sweep is malformed, or stands where one job is wanted.",
     "toleration": "A Kubernetes toleration contradicts itself.",
     "too-few-hosts": "There are more nodes than hosts.",
     "too-large": "The command or the variables pass what the target or Linux takes.",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from dcompile.shell import needs_shell, read_shell
 from dcompile.words import Word, is_inert, join, literal, quote, text_in
@@ -67,6 +68,10 @@ class Script:
 
     def text(self) -> str:
         """For a manifest: laid out for reading, with nothing of the user's that expands."""
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         return "".join(_laid_out(step, "  " * depth) + "\n" for step, depth in _flat(self.steps))
 
     def argv(self) -> tuple[str, ...]:
@@ -122,24 +127,28 @@ def _bare(step: str | Code | Exec) -> str:
 
 def _laid_out(step: str | Code | Exec, indent: str) -> str:
     """Only a step's first line is indented: the others may be inside quotes."""
-    line = _bare(step)
-    if isinstance(step, Code) and not is_inert(line):
-        line = f"eval {quote(line)}"
-    if isinstance(step, Exec) and len(line) > _WIDTH:
-        rows = (row for part in step.parts for row in _rows(part))
-        line = "exec " + f" \\\n  {indent}".join(rows)
+    if not isinstance(step, Exec):
+        line = _bare(step)
+        return indent + (
+            f"eval {quote(line)}" if isinstance(step, Code) and not is_inert(line) else line
+        )
+    parts = [list(map(quote, part)) for part in step.parts]
+    line = "exec " + " ".join(map(" ".join, parts))
+    if len(line) > _WIDTH:
+        line = "exec " + f" \\\n  {indent}".join(row for part in parts for row in _rows(part))
     return indent + line
 
 
-def _rows(words: Sequence[Word]) -> list[str]:
+def _rows(words: Sequence[str]) -> list[str]:
     """Fill lines, and keep a flag with its value."""
-    chunks: list[list[str]] = []
-    for word in map(quote, words):
-        if not chunks or word.lstrip("'\"").startswith("-") or "=" in word:
-            chunks.append([])
-        chunks[-1].append(word)
+    chunks: list[str] = []
+    for word in words:
+        if not chunks or "=" in word or word.startswith(("-", "'-", '"-')):
+            chunks.append(word)
+        else:
+            chunks[-1] += " " + word
     rows: list[str] = []
-    for chunk in map(" ".join, chunks):
+    for chunk in chunks:
         if rows and len(rows[-1]) + len(chunk) < _WIDTH - 8:
             rows[-1] += " " + chunk
         else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ def is_inert(text: str) -> bool:
     return not _EXPANDS.search(text)
 
 
+@lru_cache(maxsize=4096)
 def quote(word: Word | str) -> str:
     """For a POSIX shell, in a form that is inert as well."""
     if not isinstance(word, str):

@@ -13,6 +13,11 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from dcompile.config.compose import Workspace
+from dcompile.config.defaults import list_layers
+from dcompile.config.entries import as_choice, read_entries
+from dcompile.config.files import read_config
+from dcompile.config.layers import flat_layers
+from dcompile.config.overrides import parse_override
 
 GROUPS, OPTIONS = ["g", "h", "g/k"], ["one", "two"]
 REFERENCES = [
@@ -135,3 +140,34 @@ def test_composition_agrees_with_hydra(files, overrides):
     event("refused" if expected is None else "composed")
     # As JSON, so that the order of keys counts: it is the order of a program's arguments.
     assert json.dumps(None if errors else composed.root.as_text()) == json.dumps(expected), errors
+
+
+FLAT = {
+    "g/one": "",
+    "g/two": "# @package _global_",
+    "h/one": "defaults: []",
+    "h/two": "# @package _group_",
+    "k.l/1.5": "",
+}
+NOT_FLAT = {"g/deep": "defaults: [/h: one]", "h/moved": "# @package p", "shared": ""}
+
+
+@given(
+    st.lists(
+        st.sampled_from(
+            ["_self_", "g: one", "g: two", "h: one", "h: two", "k.l: 1.5"] * 3
+            + ["g: deep", "h: moved", "shared", "g@p: one"]
+        ),
+        unique=True,
+        max_size=3,
+    ),
+    st.lists(st.sampled_from(["g=two", "h=one", "h=moved", "+h=two", "~g"]), max_size=1),
+)
+def test_the_short_way_gives_hydras_list_or_none(folder, entries, words):
+    folder.write({f"{name}.yaml": text for name, text in (FLAT | NOT_FLAT).items()})
+    folder.write({"job.yaml": f"defaults: [{', '.join(entries)}]"})
+    job, search = read_config(folder / "job.yaml"), Workspace().search_path(folder.path)
+    choices = [as_choice(parse_override(word), False) for word in words]
+    flat = flat_layers(job, read_entries(job.defaults, False), choices, search)
+    assert flat is None or flat == list_layers(job, choices, search, False)
+    assert flat or entries not in (["g: one"], ["_self_", "h: two"]) or words

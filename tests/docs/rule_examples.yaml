@@ -52,6 +52,7 @@ shadowed-choice: {job: "defaults: [size: big, _self_]\nnodes: 4", files: {size/b
 shell-syntax: {job: "setup: echo it's ready"}
 shm-above-memory: {job: "resources: {memory: 16Gi, shm: 32Gi}"}
 spot-ignored: {job: "spot: true"}
+sweep: {job: "sweep: {args.lr: 3e-4}"}
 toleration: {job: "k8s:\n  tolerations: [{key: pool, operator: Exists, value: gpu}]"}
 too-few-hosts: {target: hostfile, job: "nodes: 4\nhosts: [a, b]"}
 too-large: {target: vertex, job: "env:\n  A0: x\n  # and 200 more like it", repeat: "  A{}: x"}

@@ -30,6 +30,9 @@ OVERSIZED = {
     "nested references": lambda: {"job.yaml": "description: " + "${" * 5000 + "a" + "}" * 5000},
     "defaults": _diamond,
     "hosts": lambda: {"job.yaml": "hosts: a[0-99999999]b[0-99999999]"},
+    "sweep": lambda: {
+        "job.yaml": "sweep: {" + ", ".join(f"env.A{n}: {_tenfold('a')}" for n in range(30)) + "}"
+    },
     "nodes": lambda: {"job.yaml": "nodes: 100001"},
     "unknown keys": lambda: {"job.yaml": "".join(f"key{n}: 1\n" for n in range(100_000))},
     "unknown references": lambda: _levels("a", lambda n, m: "${nothing}", 80_000),

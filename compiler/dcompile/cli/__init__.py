@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -28,6 +29,7 @@ class Command(Protocol):
 
 COMMANDS = {
     "check": "validate jobs, and write nothing",
+    "build": "render the whole project, or report drift",
     "run": "run a job on this machine",
     "status": "list the live local runs",
     "resize": "change a live run's nodes, processes or resources",
@@ -35,6 +37,7 @@ COMMANDS = {
     "hostfile": "inside a running job, write a DeepSpeed hostfile",
     "machines": "list the machines of each cloud",
     "schema": "print the JSON Schema of a job",
+    "completion": "print a shell's completion script",
 }
 
 
@@ -64,6 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     name = words.pop(0) if words and words[0] in COMMANDS else None
     _same_bytes_everywhere()
+    # Imports and trees make many objects and few cycles, so the usual rate of collection is waste.
+    gc.set_threshold(100_000, 20, 100)
     try:
         return _dispatch(name, words)
     except KeyboardInterrupt:

@@ -1,7 +1,8 @@
 """Validate jobs, and write nothing.
 
 Without --target, a job is checked for its own `targets` or the project's. Without files, all of
-the project's jobs are checked.
+the project's jobs are checked. In a project, a shared file stands for the jobs that use it, and
+other files are passed over.
 """
 
 from __future__ import annotations
@@ -12,10 +13,11 @@ from pathlib import Path
 
 from dcompile.cli import options
 from dcompile.cli.output import FORMATS, UsageError
+from dcompile.config.project import FILE_NAME
 from dcompile.diagnostics import CompileError, Diagnostic, has_errors
-from dcompile.pipeline import all_diagnostics
 from dcompile.problems import counted, listing
-from dcompile.project.discover import project_jobs
+from dcompile.project.batch import Batch
+from dcompile.project.select import jobs_for
 
 EXAMPLE = "dcompile check job.yaml --target vertex --target k8s --strict"
 
@@ -28,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="text",
         help="text goes to stderr, the others to stdout",
     )
-    options.add_job_arguments(parser, "FILE", "job files")
+    options.add_multirun(parser)
+    options.add_job_arguments(parser, "FILE", "jobs, or files that jobs use")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -51,8 +54,14 @@ def _check(args: argparse.Namespace) -> tuple[list[Diagnostic], str]:
         project = compiler.workspace.project(Path.cwd())
         if not project:
             raise UsageError("give job files, or run it in a project that has a dcompile.yaml")
-        files = project_jobs(project)
-    outcomes = [compiler.compile(file, overrides, args.target) for file in files]
-    targets = list(dict.fromkeys(name for outcome in outcomes for name in outcome.targets))
-    scope = f"for {listing(targets, 'and')}" if targets else "for no platform (see --target)"
-    return all_diagnostics(outcomes), f"{counted(len(outcomes), 'job')} {scope}"
+        files = [project.root / FILE_NAME]
+    batch = Batch(compiler, overrides, args.target, multirun=args.multirun, keep_files=False)
+    results, passed_over = jobs_for(batch, files)
+    targets = list(dict.fromkeys(name for result in results for name in result.targets))
+    scope = (
+        f" for {listing(targets, 'and')}"
+        if targets
+        else " for no platform (see --target)" * bool(results)
+    )
+    scope += f", and passed over {counted(passed_over, 'other file')}" if passed_over else ""
+    return batch.diagnostics(results), counted(len(results), "job") + scope

@@ -14,8 +14,8 @@ from dcompile.cli import options
 from dcompile.cli.output import UsageError, report
 from dcompile.config.files import absolute
 from dcompile.diagnostics import display_path, has_errors
-from dcompile.pipeline import Outcome, all_diagnostics
 from dcompile.problems import listing
+from dcompile.project.batch import Batch, Result, rendered_files
 from dcompile.project.write import write_file
 from dcompile.targets import TARGETS
 
@@ -33,6 +33,7 @@ class _Version(argparse.Action):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_target(parser, "the platform; with -o it may be repeated")
     parser.add_argument("-o", "--output", metavar="DIR", help="write the files under this folder")
+    options.add_multirun(parser)
     options.add_job_arguments(parser, "JOB", "job files")
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
 
@@ -44,28 +45,26 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("give a job file")
     if not targets:
         raise UsageError(f"give --target: {listing(TARGETS)}")
-    # Only Kubernetes reads several jobs from one stream.
-    if not args.output and (len(targets) > 1 or (len(files) > 1 and targets != ["k8s"])):
-        raise UsageError("several jobs or targets need -o DIR")
+    if not args.output and len(targets) > 1:
+        raise UsageError("several targets need -o DIR")
     output = absolute(args.output) if args.output else None
-    compiler = options.compiler_for(args)
-    outcomes = [compiler.compile(file, overrides, targets, output) for file in files]
-    diagnostics = all_diagnostics(outcomes)
+    batch = Batch(options.compiler_for(args), overrides, targets, output, args.multirun)
+    results = batch.compile(files)
+    diagnostics = batch.diagnostics(results)
     report(diagnostics)
     if has_errors(diagnostics):
         return 1
     if output is None:
-        _print(outcomes, targets[0])
+        _print(results, targets[0])
         return 0
-    for outcome in outcomes:
-        for target, rendered in outcome.files.items():
-            for name, text in rendered.items():
-                path = output / target / outcome.plans[target].job.name / name
-                write_file(path, text)
-                print(f"wrote {display_path(path)}", file=sys.stderr)
+    for name, text in rendered_files(results).items():
+        write_file(output / name, text)
+        print(f"wrote {display_path(output / name)}", file=sys.stderr)
     return 0
 
 
-def _print(outcomes: Sequence[Outcome], target: str) -> None:
-    main_files = (next(iter(outcome.files[target].values())) for outcome in outcomes)
-    sys.stdout.write("---\n".join(main_files))
+def _print(results: Sequence[Result], target: str) -> None:
+    # Only Kubernetes reads several jobs from one stream.
+    if len(results) > 1 and target != "k8s":
+        raise UsageError("several jobs need -o DIR")
+    sys.stdout.write("---\n".join(next(iter(result.files[target].values())) for result in results))

@@ -35,6 +35,12 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="treat warnings as errors")
 
 
+def add_multirun(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-m", "--multirun", action="store_true", help="commas in an override make a sweep"
+    )
+
+
 def add_target(parser: argparse.ArgumentParser, about: str) -> None:
     parser.add_argument(
         "--target",

@@ -10,6 +10,7 @@ from dcompile.config.nodes import TRUE, Node, kind_of
 from dcompile.job import Arg
 from dcompile.problems import Key, Problem, dotted, shown
 
+_SPACE = re.compile(r"\s")
 _HYDRA_BARE = re.compile(r"[\w/\-+.$%*@?|:]+")
 
 
@@ -26,7 +27,7 @@ def read_args(
         return tuple(_items(args, ("args",), problems))
     words: list[Arg] = []
     for name, (key, node, _) in _flatten(args, layer_of, problems).items():
-        if not name.strip("-") or re.search(r"\s", name):
+        if not name.strip("-") or _SPACE.search(name):
             message = f"{shown(name)} cannot be an argument's name"
             problems.append(
                 Problem("invalid-value", key, message, "write `name: value`", at_key=True)
@@ -55,6 +56,8 @@ def _flatten(
         if not old or old.layer < new.layer:
             options[name] = new
     nulls = {name: option.layer for name, option in options.items() if option.node.value is None}
+    if not nulls:
+        return options
 
     def removed(name: str, layer: int) -> bool:
         return any(

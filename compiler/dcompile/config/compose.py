@@ -3,39 +3,46 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from dcompile import limits
 from dcompile.config import schema as schemas
+from dcompile.config import sweep
 from dcompile.config.composed import Composed
-from dcompile.config.decode import read_source
 from dcompile.config.entries import Entry, as_choice, read_entries
-from dcompile.config.files import ConfigFile, SearchPath, as_config
-from dcompile.config.interpolate import Resolver
+from dcompile.config.files import ConfigFile, SearchPath
+from dcompile.config.interpolate import Found, Resolver
+from dcompile.config.job_file import read_job
+from dcompile.config.layers import Layer, flat_layers
 from dcompile.config.merge import Merger
 from dcompile.config.nodes import Node
 from dcompile.config.overrides import Override, parse_override
-from dcompile.config.project import FILE_NAME, Project, find_project_file, load_project
-from dcompile.config.reader import parse
+from dcompile.config.project import Project, find_project_file, load_project
 from dcompile.problems import Problem, Refusal, Source, dotted, refusal
-
-if TYPE_CHECKING:
-    from dcompile.config.defaults import Layer
 
 FORMAT_VERSION = 1
 
 _NEEDS_ALL_FILES = ("missing-value", "unknown-reference")
-_MANIFESTS = (
-    ("a Kubernetes manifest", ({"apiVersion", "kind"},)),
-    ("a Vertex AI job", ({"workerPoolSpecs"}, {"worker_pool_specs"}, {"jobSpec"}, {"job_spec"})),
-    ("a SageMaker request", ({"TrainingJobName"}, {"AlgorithmSpecification"})),
-    (
-        "an Azure ML job",
-        ({"$schema", "environment"}, {"type", "environment"}, {"compute", "environment"}),
-    ),
-)
+
+
+class _Merged(NamedTuple):
+    """A job's tree before it is resolved."""
+
+    job: ConfigFile
+    root: Node
+    layers: list[tuple[ConfigFile, str, Entry | None]]
+    overrides: list[Override]
+    problems: list[Problem]
+    complete: bool
+
+
+class Variants(NamedTuple):
+    """The jobs of one file: one, or the points of its sweep. Each is composed when asked for."""
+
+    size: int
+    compose: Callable[[int], Composed]
 
 
 class Workspace:
@@ -71,23 +78,60 @@ class Workspace:
         return self._searches[folder]
 
     def compose(self, path: Path, overrides: Sequence[str] = ()) -> Composed:
-        """The job's tree, resolved. What went wrong on the way is in its `problems`."""
+        """One job's tree, resolved. What went wrong on the way is in its `problems`."""
+        variants = self.variants(path, overrides)
+        composed = variants.compose(0)
+        if variants.size > 1:
+            hint = "pick one, with an override for each swept key"
+            message = f"this is a sweep of {variants.size:,} jobs, and only one is wanted here"
+            composed.problems.append(Problem("sweep", ("sweep",), message, hint, at_key=True))
+        return composed
+
+    def variants(self, path: Path, texts: Sequence[str] = (), multirun: bool = False) -> Variants:
         search = self.search_path(path.parent)
-        problems: list[Problem] = []
+        unread: list[Problem] = []
+        given = _parsed(texts, multirun, unread)
         try:
-            job = (self._jobs or {}).get(path) or _read_job(path, search)
+            job = (self._jobs or {}).get(path) or read_job(path, search)
             if self._jobs is not None:
                 self._jobs[path] = job
-            return self._compose(job, overrides, search, problems)
+            first = self._merge(job, [axis[0] for axis in given], search, [*unread])
+            plain, axes = sweep.combine(sweep.axes_of(first.root, self.allow_env), given)
+            size = sweep.count(axes)
         except Refusal as refused:
-            nothing = Node({}, Source(path, "").start())
-            return Composed(nothing, [*problems, refused.problem], complete=False)
+            failed = _refused(path, refused)
+            failed.problems += unread
+            return Variants(1, lambda index: failed)
 
-    def _compose(
-        self, job: ConfigFile, texts: Sequence[str], search: SearchPath, problems: list[Problem]
-    ) -> Composed:
-        choices, overrides = self._sort_overrides(texts, search, problems)
-        layers, complete = self._layers(job, choices, search, problems)
+        def compose(index: int) -> Composed:
+            try:
+                if not axes:
+                    return self._resolve(first)
+                chosen = sweep.point(axes, index)
+                merged = self._merge(job, [*chosen, *plain], search, [*unread])
+                return self._resolve(self._named(merged, chosen))
+            except Refusal as refused:
+                return _refused(path, refused)
+
+        return Variants(size, compose)
+
+    def _merge(
+        self,
+        job: ConfigFile,
+        given: Sequence[Override],
+        search: SearchPath,
+        problems: list[Problem],
+    ) -> _Merged:
+        choices, overrides = [], []
+        for override in given:
+            try:
+                if _is_choice(override, search):
+                    choices.append(as_choice(override, self.allow_env))
+                else:
+                    overrides.append(override)
+            except Refusal as refused:
+                problems.append(refused.problem)
+        layers, complete = self._layers(job, tuple(choices), search, problems)
         merger = Merger(job.source.start(), self.allow_env)
         for file, package, _ in layers:
             problems += file.problems
@@ -98,35 +142,42 @@ class Workspace:
             except Refusal as refused:
                 problems += [refused.problem] * complete
         _check_version(merger.root)
-        resolver = Resolver(merger.root, self.allow_env)
+        return _Merged(job, merger.root, layers, overrides, problems + merger.problems, complete)
+
+    def _named(self, merged: _Merged, chosen: Sequence[Override]) -> _Merged:
+        """The suffix goes on first, so that `${name}` has it too. The sweep itself is done with."""
+        keys = {name: node for name, node in merged.root.items() if isinstance(name, str)}
+        if "sweep" in keys and isinstance(keys["sweep"].value, dict):
+            keys["sweep"] = keys["sweep"].holding({})
+        try:
+            name = Resolver(merged.root, self.allow_env).head(Found(keys["name"], ("name",))).node
+        except (KeyError, Refusal):
+            name = None  # reported when the whole tree is resolved
+        if name and isinstance(name.value, str):
+            files = [
+                [f.source for f, _, by in merged.layers if by and by.group == o.key] for o in chosen
+            ]
+            keys["name"] = name.holding(name.value + sweep.suffix(name, chosen, files))
+        return merged._replace(root=merged.root.holding(keys))
+
+    def _resolve(self, merged: _Merged) -> Composed:
+        job, _, layers, overrides, problems, complete = merged
+        resolver = Resolver(merged.root, self.allow_env)
         root = resolver.resolve_all()
-        problems += merger.problems
+        sources = [file.source for file, _, _ in layers]
+        sources += (o.key_place.source for o in overrides if o.key_place.source.path is None)
+        order = {source: index for index, source in enumerate(sources)}
         if root is None:
             return Composed(
-                Node({}, job.source.start()), problems + resolver.problems, complete=False
+                Node({}, job.source.start()), problems + resolver.problems, set(), order, False
             )
         # Without all of its files, a job is bound to lack values.
-        problems += (p for p in resolver.problems if complete or p.rule not in _NEEDS_ALL_FILES)
+        problems = problems + [
+            p for p in resolver.problems if complete or p.rule not in _NEEDS_ALL_FILES
+        ]
         for file, _, chosen in layers:
             problems += _shadowed(root, job, file, chosen) if chosen else ()
-        sources = [file.source for file, _, _ in layers] + [o.key_place.source for o in overrides]
-        order = {source: index for index, source in enumerate(sources)}
         return Composed(root, problems, resolver.failed, order, complete)
-
-    def _sort_overrides(
-        self, texts: Sequence[str], search: SearchPath, problems: list[Problem]
-    ) -> tuple[tuple[Entry, ...], list[Override]]:
-        choices, values = [], []
-        for text in texts:
-            try:
-                override = parse_override(text)
-                if _is_choice(override, search):
-                    choices.append(as_choice(override, self.allow_env))
-                else:
-                    values.append(override)
-            except Refusal as refused:
-                problems.append(refused.problem)
-        return tuple(choices), values
 
     def _layers(
         self,
@@ -138,48 +189,46 @@ class Workspace:
         """The files to merge, and whether that is all of them."""
         try:
             entries = read_entries(job.defaults, self.allow_env)
-            if not entries and not choices and job.package in (None, "_global_"):
-                return [(job, "", None)], True
             memo = (search, entries, choices, job.package)
             if memo not in self._lists:
-                from dcompile.config.defaults import list_layers  # Hydra is slow to import
-
-                self._lists[memo] = list_layers(job, choices, search, self.allow_env)
+                flat = flat_layers(job, entries, choices, search)
+                self._lists[memo] = flat or self._by_hydra(job, choices, search)
         except Refusal as refused:
             problems.append(refused.problem)
             return [(job, "", None)], False
-        layers = [(file or job, package, chosen) for file, package, chosen in self._lists[memo]]
+        # The list may have been made for another job, whose equal choices stand elsewhere.
+        layers = [
+            (file or job, package, chosen and choices[choices.index(chosen)])
+            for file, package, chosen in self._lists[memo]
+        ]
         # Files may override each other's values, so they get more room than their result.
         if sum(file.values for file, _, _ in layers) > 2 * limits.VALUES:
             message = f"the job's files together pass the limit of {limits.VALUES:,} values"
             raise refusal("limit", job.source.start(), message)
         return layers, True
 
+    def _by_hydra(
+        self, job: ConfigFile, choices: Sequence[Entry], search: SearchPath
+    ) -> list[Layer]:
+        from dcompile.config.defaults import list_layers  # Hydra is slow to import
 
-def _read_job(path: Path, search: SearchPath) -> ConfigFile:
-    if not search.allows(path):
-        message = "this is a link to a file outside the project and its config folders"
-        raise refusal("outside-project", Source(path, "").start(), message)
-    source = read_source(path)
-    if path.name == FILE_NAME:
-        raise refusal("not-a-job", source.start(), "this is the project file, not a job")
-    parsed = parse(source)
-    if not parsed.documents:
-        hint = "a job needs at least a name and a command"
-        raise refusal("not-a-job", source.start(), "the file is empty", hint)
-    if what := manifest_kind(parsed.documents[0]):
-        hint = f"turn it into a job with `dcompile import {path.name}`"
-        raise refusal(
-            "manifest-as-job", source.start(), f"this is {what}, not a dcompile job", hint
-        )
-    return as_config(source, parsed)
+        return list_layers(job, choices, search, self.allow_env)
 
 
-def manifest_kind(document: Node) -> str | None:
-    keys = set(document.value) if isinstance(document.value, dict) else set()
-    if "image" in keys:  # then `environment` is a slip for `env`
-        keys.discard("environment")
-    return next((what for what, signs in _MANIFESTS if any(sign <= keys for sign in signs)), None)
+def _refused(path: Path, refused: Refusal) -> Composed:
+    return Composed(Node({}, Source(path, "").start()), [refused.problem], complete=False)
+
+
+def _parsed(texts: Sequence[str], multirun: bool, problems: list[Problem]) -> list[sweep.Axis]:
+    axes = []
+    for text in texts:
+        try:
+            axes.append(
+                tuple(map(parse_override, sweep.split_commas(text) if multirun else [text]))
+            )
+        except Refusal as refused:
+            problems.append(refused.problem)
+    return axes
 
 
 def _is_choice(override: Override, search: SearchPath) -> bool:
@@ -209,7 +258,7 @@ def _shadowed(root: Node, job: ConfigFile, option: ConfigFile, chosen: Entry) ->
     for key, node in root.leaves():
         lost = next((old for old in node.history() if old.place.source is option.source), None)
         if lost and node.place.source is job.source and lost.as_text() != node.as_text():
-            choice = chosen.place.source.text
+            choice = f"{chosen.group}={','.join(chosen.options)}"
             yield Problem(
                 "shadowed-choice",
                 key,

@@ -17,6 +17,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_USUAL_SIZE = 2**15
 _SAVE = "save it as UTF-8"
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 # JSON that YAML reads differently: a surrogate pair, or one of these characters unescaped.
@@ -43,7 +44,9 @@ def _read_bytes(path: Path) -> bytes:
         if stat.S_ISDIR(path.stat().st_mode):
             raise refusal("unreadable-file", nowhere, "this is a folder, not a file")
         with path.open("rb") as file:
-            data = file.read(limits.FILE_BYTES + 1)
+            # Asking for the limit at once would allocate it for every small file.
+            data = file.read(_USUAL_SIZE)
+            data += file.read(limits.FILE_BYTES) if len(data) == _USUAL_SIZE else b""
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or str(error)
         raise refusal("unreadable-file", nowhere, f"cannot read it: {reason.lower()}") from None

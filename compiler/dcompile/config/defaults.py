@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from hydra import version
 from hydra._internal.defaults_list import create_defaults_list
@@ -27,6 +27,7 @@ from omegaconf.errors import OmegaConfBaseException
 from dcompile import limits
 from dcompile.config.entries import Entry, read_entries
 from dcompile.config.files import ConfigFile, SearchPath
+from dcompile.config.layers import Layer
 from dcompile.config.nodes import MISSING
 from dcompile.diagnostics import display_path
 from dcompile.problems import Place, Problem, Refusal, choose_from, closest, listing, refusal, shown
@@ -35,12 +36,6 @@ from dcompile.problems import Place, Problem, Refusal, choose_from, closest, lis
 _JOB = "_job_"
 _SIGNS = {"": OverrideType.CHANGE, "+": OverrideType.ADD, "~": OverrideType.DEL}
 _LOCK = threading.Lock()
-
-
-class Layer(NamedTuple):
-    file: ConfigFile | None  # None stands for the job, so that jobs can share a list
-    package: str
-    chosen: Entry | None  # the choice on the command line that brought it in
 
 
 def list_layers(

@@ -69,7 +69,8 @@ class SearchPath:
         self, folders: tuple[Path, ...], roots: tuple[Path, ...], read: dict[Path, ConfigFile]
     ) -> None:
         self.folders = folders
-        self._roots = [root.resolve() for root in roots]
+        self._roots = tuple(os.path.join(os.path.realpath(root), "") for root in roots)
+        self._real: dict[str, str] = {}
         self._read = read
         self._found: dict[str, Path | None] = {}
         self._options: dict[str, list[str]] = {}
@@ -82,8 +83,17 @@ class SearchPath:
         return self._found[name]
 
     def allows(self, path: Path) -> bool:
-        real = Path(os.path.realpath(path))
-        return not self._roots or any(real.is_relative_to(root) for root in self._roots)
+        if not self._roots:
+            return True
+        folder, name = os.path.split(path)
+        if folder not in self._real:
+            self._real[folder] = os.path.realpath(folder)
+        real = (
+            os.path.realpath(path)
+            if os.path.islink(path)
+            else os.path.join(self._real[folder], name)
+        )
+        return os.path.join(real, "").startswith(self._roots)
 
     def load(self, path: Path) -> ConfigFile:
         if path not in self._read:

@@ -24,6 +24,7 @@ def include_deepspeed_config(composed: Composed, search: SearchPath) -> None:
         composed.set_aside.add(_KEY)
         return
     composed.problems += file.problems
+    composed.layers.setdefault(file.source, 0)
     config = Node(file.body.value, node.place, key_place=node.key_place, overrode=node.overrode)
     assert isinstance(root.value, dict) and isinstance(section.value, dict)
     composed.root = root.holding(

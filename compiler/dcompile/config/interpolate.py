@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from dcompile import limits
 from dcompile.config.collisions import explain_collision
@@ -49,6 +49,7 @@ class Resolver:
         self.failed: set[Key] = set()
         self._budget = Budget()
         self._heads: dict[Key, Found] = {}
+        self._absolute: dict[str, Found] = {}
         self._following: list[Key] = []
         self._open: set[Key] = set()
 
@@ -90,15 +91,25 @@ class Resolver:
         if key is not None:
             self._open.add(key)
         try:
-            children = [
-                self._resolve(Found(child, _under(key, step)), _under(lands, step), depth + 1)
+            children = {
+                step: child
+                if self._is_final(child)
+                else self._resolve(Found(child, _under(key, step)), _under(lands, step), depth + 1)
                 for step, child in node.items()
-            ]
+            }
         finally:
             self._open.discard(key)
-        if isinstance(node.value, dict):
-            return node.holding(dict(zip(node.value, children, strict=True)))
-        return node.holding(children)
+        return node.holding(
+            cast(Any, children) if isinstance(node.value, dict) else [*children.values()]
+        )
+
+    def _is_final(self, node: Node) -> bool:
+        """Most values are, so they take this short way."""
+        text = node.value
+        if not isinstance(text, str) or "${" in text or text == MISSING:
+            return False
+        self._budget.spend(1, len(text), node.place)
+        return True
 
     def head(self, found: Found) -> Found:
         """Resolve the value itself, but not what it contains."""
@@ -176,6 +187,14 @@ class Resolver:
         return self.head(found)
 
     def look_up(self, path: str, key: Key) -> Found | None:
+        if path in self._absolute:
+            return self._absolute[path]
+        found = self._walk(path, key)
+        if found and not path.startswith("."):
+            self._absolute[path] = found
+        return found
+
+    def _walk(self, path: str, key: Key) -> Found | None:
         dots = len(path) - len(path.lstrip("."))
         if dots > len(key):
             return None

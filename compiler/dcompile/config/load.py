@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -56,8 +56,11 @@ class Loaded:
 
 
 def load(workspace: Workspace, path: Path, overrides: tuple[str, ...] = ()) -> Loaded:
+    return load_composed(workspace, path, workspace.compose(path, overrides))
+
+
+def load_composed(workspace: Workspace, path: Path, composed: Composed) -> Loaded:
     project = workspace.project(path.parent)
-    composed = workspace.compose(path, overrides)
     include_deepspeed_config(composed, workspace.search_path(path.parent))
     checked = validate(composed.root, "job.json")
     composed.problems += (
@@ -160,7 +163,7 @@ class _Builder:
             job,
             command=command if isinstance(command, str) else tuple(command),
             image=data.get("image", job.image),
-            args=self.args(dict.fromkeys([(), within, scope])) if "args" in data else job.args,
+            args=self.args([*dict.fromkeys([(), within, scope])]) if "args" in data else job.args,
             setup=_setup(data["setup"]) if "setup" in data else job.setup,
             env=_present({**job.env, **data.get("env", {})}),
             resources=replace(job.resources, **stated) if stated else job.resources,
@@ -171,7 +174,9 @@ class _Builder:
         """`null` leaves a value out on purpose. A blank that overrides nothing is a slip."""
         for section, wanted in (("args", "true for a bare flag"), ("env", '"" for empty text')):
             values = self.composed.root.find((*scope, section))
-            for key, node in values.leaves((*scope, section)) if values and values.value else ():
+            if not values or all(isinstance(node.value, str) for _, node in values.items()):
+                continue
+            for key, node in values.leaves((*scope, section)):
                 if node.value is None and node.place[1:3] == node.place[3:] and not node.overrode:
                     message, hint = (
                         f"{dotted(key)} has no value, so it is left out",
@@ -179,9 +184,16 @@ class _Builder:
                     )
                     self.composed.problems.append(Problem("empty-value", key, message, hint))
 
-    def args(self, scopes: Iterable[Key]) -> tuple[Arg, ...]:
+    def args(self, scopes: list[Key]) -> tuple[Arg, ...]:
         """Each scope's mapping merges into the one before it; a list replaces it."""
         root = self.composed.root
+        if scopes == [()]:
+            return read_args(
+                root.child("args") or root,
+                self.style,
+                self.composed.layer_of,
+                self.composed.problems,
+            )
         merger = Merger(root.place)
         depths: dict[int, int] = {}
         for depth, scope in enumerate(scopes):

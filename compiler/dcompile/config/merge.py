@@ -125,7 +125,7 @@ class Merger:
         old = mapping.get(taken[0])
         # `model=resnet` and `model.depth=50` are two arguments of a Hydra program.
         beside = "args" in key and old and isinstance(old.value, str) and not is_interpolation(old)
-        if beside or schemas.holds_text(schemas.at(schemas.job_schema(), key)):
+        if beside or key == ("sweep",) or schemas.holds_text(schemas.at(schemas.job_schema(), key)):
             return ".".join(steps), len(steps)
         return taken
 

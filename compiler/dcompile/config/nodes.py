@@ -62,9 +62,8 @@ class Node:
 
     def items(self) -> Iterator[tuple[str | int, Node]]:
         if isinstance(self.value, dict):
-            yield from self.value.items()
-        elif isinstance(self.value, list):
-            yield from enumerate(self.value)
+            return iter(self.value.items())
+        return enumerate(self.value if isinstance(self.value, list) else ())
 
     def leaves(self, key: Key = ()) -> Iterator[tuple[Key, Node]]:
         """The values that composition sets whole: scalars, lists and empty mappings."""
@@ -101,6 +100,8 @@ class Node:
 def _typed(text: str) -> object:
     if text in TRUE or text in FALSE:
         return text in TRUE
+    if text[0].isalpha():
+        return text
     if _INTEGER.fullmatch(text):
         return int(text)
     if _RADIX.fullmatch(text):

@@ -28,6 +28,7 @@ class Project:
     targets: tuple[str, ...]
     output: Path
     ignore: tuple[str, ...]
+    own_files: tuple[Path, ...]  # those that bear on every job
     machines: dict[str, list[dict[str, Any]]]
 
 
@@ -40,13 +41,19 @@ def load_project(path: Path) -> Project:
     """Raises CompileError if the file, or the machine rows that it names, is invalid."""
     file, data = _read_settings(path, "project.json")
     root = path.parent
-    missing = [
+    faults = [
         Problem("missing-folder", ("config_dirs", index), f"there is no folder {shown(name)}")
         for index, name in enumerate(data.get("config_dirs", ()))
         if not os.path.isdir(root / name)
     ]
-    if missing:
-        raise CompileError(file.diagnose(missing))
+    output = absolute(root / data.get("output", "rendered"))
+    if root.is_relative_to(output):
+        message = "the output folder cannot hold the project itself"
+        faults.append(
+            Problem("invalid-value", ("output",), message, "for example, `output: rendered`")
+        )
+    if faults:
+        raise CompileError(file.diagnose(faults))
     rows = (
         _read_settings(absolute(root / data["machines"]), "machines.json")[1]
         if "machines" in data
@@ -58,8 +65,9 @@ def load_project(path: Path) -> Project:
         jobs=tuple(data.get("jobs", ("jobs/**/*.yaml", "jobs/**/*.yml"))),
         config_dirs=tuple(absolute(root / name) for name in data.get("config_dirs", ("conf",))),
         targets=tuple(data.get("targets", ())),
-        output=absolute(root / data.get("output", "rendered")),
+        output=output,
         ignore=tuple(data.get("ignore", ())),
+        own_files=(path, *([absolute(root / data["machines"])] if "machines" in data else [])),
         machines=rows,
     )
 

@@ -71,7 +71,8 @@ class _Reader:
     def place(self, first: Any, last: Any) -> Place:
         start, end = first.start_mark, last.end_mark
         shift = self.offset
-        return Place(self.source, start.line, start.column + shift, end.line, end.column + shift)
+        fields = (self.source, start.line, start.column + shift, end.line, end.column + shift)
+        return tuple.__new__(Place, fields)  # half the cost of Place(), for every key and value
 
     def node(self, event: Any, depth: int) -> Node:
         if type(event) is yaml.AliasEvent:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import jsonschema_rs
@@ -64,27 +64,34 @@ def _typed(node: Node, schema: Schema, key: Key, result: Validated) -> Any:
     if value is None:
         return None
     try:
-        _check_sendable(value, key)
+        if not value.isprintable():
+            _check_sendable(value, key)
         if "format" in schema:
-            FORMATS[schema["format"]](value)
+            _check_format(schema["format"], value)
     except BadValue as error:
         result.reject(error.at(key))
         return ""
-    return _typed_scalar(node, value, schema)
+    return _typed_scalar(value, schema) if schema else node.as_yaml()
+
+
+@lru_cache(maxsize=1024)
+def _check_format(name: str, text: str) -> None:
+    FORMATS[name](text)
 
 
 def _typed_mapping(mapping: dict[str, Node], schema: Schema, key: Key, result: Validated) -> Any:
     data = {}
-    known = schema.get("properties", {})
+    known, others = schema.get("properties", {}), schema.get("additionalProperties") or {}
     for name, node in mapping.items():
         try:
-            _check_sendable(name, key)
+            if not name.isprintable():
+                _check_sendable(name, key)
         except BadValue as error:
             result.reject(error.at((*key, name)))
             continue
         # An empty key of the format is an unset one.
         if node.value is not None or name not in known:
-            data[name] = _typed(node, schemas.child(schema, name) or {}, (*key, name), result)
+            data[name] = _typed(node, known.get(name, others), (*key, name), result)
     return data
 
 
@@ -94,15 +101,13 @@ def _check_sendable(text: str, key: Key) -> None:
         raise BadValue(f"{dotted(key) or 'a key'} holds {what}", "remove it", "encoding")
 
 
-def _typed_scalar(node: Node, text: str, schema: Schema) -> object:
+def _typed_scalar(text: str, schema: Schema) -> object:
     kinds = schemas.types_of(schema)
+    if "string" in kinds and "enum" not in schema:
+        return text
     word = text.strip().lower()
     if "enum" in schema:
         return next((choice for choice in schema["enum"] if choice.lower() == word), text)
-    if not kinds:
-        return node.as_yaml()
-    if "string" in kinds:
-        return text
     if "integer" in kinds and _INTEGER.fullmatch(word):
         return int(word)
     if "number" in kinds and re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", word):

@@ -42,7 +42,7 @@ def make_plan(
         machines[member.role] = (
             _machine(member.job, target, catalogue, problems) if own else machines[""]
         )
-        alike = member.role == "chief" and not own and offer.provisions
+        alike = member.job is not job and member.role == "chief" and not own and offer.provisions
         role_job = replace(member.job, resources=job.resources) if alike else member.job
         members.append(
             member._replace(job=_on_machine(role_job, machines[member.role] if own else None))
@@ -63,6 +63,9 @@ def _groups(plan: Plan, writer: NodeWriter, machines: dict[str, Machine | None])
     if offer.pools:
         return [writer.group(member.role, [member], machines[member.role]) for member in members]
     own_nodes = [member for member in members if member.role not in offer.sharing_roles]
+    # Only Ray's first node runs anything else than the rest, unless a role says so.
+    if not job.roles and plan.meeting is not Meeting.RAY:
+        own_nodes = [Member("node", 0, job.nodes, job)]
     return [replace(writer.group("node", own_nodes, machines[""]), job=job)]
 
 

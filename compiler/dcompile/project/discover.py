@@ -8,9 +8,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from dcompile.config.files import SUFFIXES, absolute
+from dcompile.config.files import SUFFIXES
 from dcompile.config.project import FILE_NAME, Project
 
+_NEVER_JOBS = (FILE_NAME, "kustomization.yaml", "kustomization.yml")
 _CHOICE = re.compile(r"\{([^{}]*)\}")
 
 
@@ -22,15 +23,17 @@ def project_jobs(project: Project) -> list[Path]:
         for each in _expanded(pattern)
         for name in glob.glob(each, root_dir=project.root, recursive=True)
     }
-    paths = {absolute(project.root / name) for name in names if name.endswith(SUFFIXES)}
     others = (project.output, *(folder for folder in project.config_dirs if folder != project.root))
-    return sorted(
-        path
-        for path in paths
-        if path.name != FILE_NAME
-        and os.path.isfile(path)
-        and not any(map(path.is_relative_to, others))
-    )
+    elsewhere = tuple(f"{folder}{os.sep}" for folder in others)
+    paths = {os.path.abspath(f"{project.root}/{name}") for name in names if name.endswith(SUFFIXES)}
+    paths -= set(map(str, project.own_files))
+    return [
+        Path(path)
+        for path in sorted(paths)
+        if not path.startswith(elsewhere)
+        and os.path.basename(path) not in _NEVER_JOBS
+        and not os.path.isdir(path)
+    ]
 
 
 def _expanded(pattern: str) -> Iterator[str]:

@@ -37,7 +37,7 @@ def check(job: Job) -> Iterator[Problem]:
     # A list command may hand a script to a shell, which does expand them.
     listed = () if isinstance(job.command, str) or shell_script_in(job.command) else job.command
     for word in (*(Arg(text, ("command", index)) for index, text in enumerate(listed)), *job.args):
-        for name in dict.fromkeys(references(word.text)):
+        for name in dict.fromkeys(references(word.text)) if "$" in word.text else ():
             if name not in expanded and (name in job.env or name in RESERVED or name in secrets):
                 yield _unexpanded(job, name, word)
 

@@ -34,7 +34,7 @@ def explain(first: Member, members: Sequence[Member]) -> tuple[int, str]:
     status = first.status or 1
     # mpirun kills every rank when one aborts, and alone knows the status.
     if isinstance(first, Node):
-        killed = (rank for rank in first.ranks if rank.lost and rank in members)
+        killed = (rank for rank in first.ranks if rank.status != 0 and rank in members)
         first = next((rank for rank in killed if _ERROR.search(rank.last_words)), first)
     if _CUDA_MEMORY.search(first.last_words):
         advice = "more host memory would not help; try a smaller batch"

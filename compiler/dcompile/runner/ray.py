@@ -14,8 +14,7 @@ def environment() -> dict[str, str]:
     return {
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
-        # Despite its name, this is what keeps Ray on the loopback address.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",  # or macOS allows only one node
     }
 
 

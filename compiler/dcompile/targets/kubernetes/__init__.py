@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Protocol, cast
@@ -40,7 +41,11 @@ _LARGEST_OBJECT = 256 * 1024
 
 
 def _kind(job: Job) -> Kind:
-    name = job.section("k8s").get("kind") or _default_kind(job)
+    return _module(job.section("k8s").get("kind") or _default_kind(job))
+
+
+@cache
+def _module(name: str) -> Kind:
     return cast(Kind, import_module(f"{__name__}.{KINDS[name]}"))
 
 

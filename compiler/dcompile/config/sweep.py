@@ -1,0 +1,129 @@
+"""Sweeps: the axes of `sweep:` and `-m`, the points of their product, and each point's name."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import math
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from dcompile import limits
+from dcompile.config.interpolate import Found, Resolver
+from dcompile.config.nodes import Node, kind_of
+from dcompile.config.overrides import Override, parse_override
+from dcompile.problems import Place, Refusal, Source, refusal, shown
+
+Axis = tuple[Override, ...]
+
+_TOKEN = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*"|[][{}(),]""", re.DOTALL)
+
+
+def split_commas(text: str) -> list[str]:
+    """`key=a,b` as an override for each value. Commas in brackets or quotes do not split."""
+    key, _, value = text.partition("=")
+    cuts, depth = [-1], 0
+    for token in _TOKEN.finditer(value):
+        depth += (token[0] in "[{(") - (token[0] in "]})")
+        cuts += [token.start()] if token[0] == "," and depth <= 0 else []
+    pieces = (
+        value[start + 1 : end] for start, end in zip(cuts, [*cuts[1:], len(value)], strict=True)
+    )
+    return [f"{key}={piece}" for piece in pieces] if len(cuts) > 1 else [text]
+
+
+def axes_of(root: Node, allow_env: bool) -> list[Axis]:
+    """From the tree before it is resolved: a value may refer to a key that is swept too."""
+    stated = root.child("sweep")
+    if not stated:
+        return []
+    resolver = Resolver(root, allow_env)
+    sweep = resolver.head(Found(stated, ("sweep",)))
+    if not isinstance(sweep.node.value, dict):
+        return []  # the schema says what is wrong
+    return [
+        _axis(key, node, resolver.head(Found(node, sweep.key and (*sweep.key, key))).node)
+        for key, node in sweep.node.value.items()
+        if node.value is not None
+    ]
+
+
+def _axis(key: str, node: Node, values: Node) -> Axis:
+    place = node.key_place or node.place
+    if not isinstance(values.value, list) or not values.value:
+        what = "empty" if values.value == [] else kind_of(values)
+        hint = "write a dotted key or a group, and a list: `args.lr: [1e-4, 3e-4]`"
+        raise refusal("sweep", place, f"a sweep's values are a list, but this is {what}", hint)
+    try:
+        shape = parse_override(key + "=")
+    except Refusal:
+        shape = None
+    if not shape or shape.sign == "~" or "=" in key or shape.key.partition(".")[0] == "sweep":
+        raise refusal(
+            "sweep", place, f"{shown(key)} cannot be swept", "give a dotted key or a group"
+        )
+    return tuple(
+        replace(shape, value=Node(item.value, item.place, item.plain, place), key_place=place)
+        for item in values.value
+    )
+
+
+def combine(stated: Sequence[Axis], given: Sequence[Axis]) -> tuple[list[Override], list[Axis]]:
+    """The plain overrides, and the axes. One that is given for a swept key takes over its axis."""
+    axes = {(axis[0].key, axis[0].package): axis for axis in stated}
+    plain = []
+    for axis in given:
+        key = (axis[0].key, axis[0].package)
+        if key in axes:
+            axes[key] = tuple(replace(each, sign=each.sign or axes[key][0].sign) for each in axis)
+        elif len(axis) > 1:
+            axes[key] = axis
+        else:
+            plain.append(axis[0])
+    return plain, list(axes.values())
+
+
+def count(axes: Sequence[Axis]) -> int:
+    total = math.prod(map(len, axes))
+    if total > limits.SWEEP:
+        message = f"the sweep has more than {limits.SWEEP:,} jobs, which is the limit"
+        raise refusal("limit", axes[-1][0].key_place, message, "split it into several jobs")
+    return total
+
+
+def point(axes: Sequence[Axis], index: int) -> list[Override]:
+    """The last axis changes fastest."""
+    chosen = []
+    for axis in reversed(axes):
+        index, step = divmod(index, len(axis))
+        chosen.append(axis[step])
+    return chosen[::-1]
+
+
+def suffix(name: Node, chosen: Sequence[Override], options: Sequence[Collection[Source]]) -> str:
+    """Empty if the name draws on every swept value, or on a file of every swept option.
+
+    It never looks at the other jobs, so adding a value to the sweep renames none of them.
+    """
+    drawn = {id(place): place for place in _places(name, set())}
+    sources = {place.source for place in drawn.values()}
+
+    def in_name(override: Override, files: Collection[Source]) -> bool:
+        own = (node.place for _, node in override.value.leaves()) if override.value else ()
+        return any(id(place) in drawn for place in own) or not sources.isdisjoint(files)
+
+    if all(map(in_name, chosen, options)):
+        return ""
+    values = {f"{o.key}@{o.package or ''}": o.value and o.value.as_text() for o in chosen}
+    digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode()).digest()
+    return "-" + base64.b32encode(digest)[:7].decode().lower()
+
+
+def _places(node: Node, seen: set[int]) -> Iterator[Place]:
+    if id(node) not in seen:
+        seen.add(id(node))
+        yield node.place
+        for used in node.via:
+            yield from _places(used, seen)

@@ -1,0 +1,223 @@
+"""Compile many files and the points of their sweeps, on all cores when there are enough."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import NamedTuple
+
+from dcompile.config.composed import Composed
+from dcompile.config.load import Loaded, load_composed
+from dcompile.diagnostics import Diagnostic, in_order
+from dcompile.pipeline import Compiler
+from dcompile.problems import Problem
+
+# Below this, starting more processes costs more than it saves.
+_WORTH_FORKING = 1500
+_CHUNK = 50
+
+
+class Wholeness(Enum):
+    """A file among the jobs may be a part of others."""
+
+    JOB = "it sets a name and a command, or is broken"
+    LACKING = "it leaves something open"
+    PART = "it is no job by itself"
+    MANIFEST = "it is a platform's own file"
+
+
+class Unit(NamedTuple):
+    path: Path
+    points: range
+
+
+class Result(NamedTuple):
+    """What is kept of one job. Its trees and plans are not, or 10,000 would not fit in memory."""
+
+    path: Path
+    point: int
+    of: int
+    name: str | None
+    targets: tuple[str, ...]
+    diagnostics: list[Diagnostic]
+    files: dict[str, dict[str, str]]
+    reads: tuple[Path, ...]
+    wholeness: Wholeness
+
+
+@dataclass
+class Batch:
+    compiler: Compiler
+    overrides: Sequence[str] = ()
+    targets: Sequence[str] = ()
+    output: Path | None = None
+    multirun: bool = False
+    keep_files: bool = True
+    progress: Callable[[int, int], None] = field(default=lambda done, total: None)
+
+    def compile(self, paths: Sequence[Path]) -> list[Result]:
+        """In the order of the files. Raises CompileError if a project's own file is invalid."""
+        for folder in dict.fromkeys(path.parent for path in paths):
+            self.compiler.workspace.project(folder)
+        # A sweep's size is known only once it is read, so a large one takes a second round.
+        results = self._round([Unit(path, range(_CHUNK)) for path in paths], len(paths), 0)
+        large = [result for result in results if result.point == 0 and result.of > _CHUNK]
+        rest = [
+            Unit(r.path, range(start, start + _CHUNK))
+            for r in large
+            for start in range(_CHUNK, r.of, _CHUNK)
+        ]
+        results += self._round(rest, sum(result.of - _CHUNK for result in large), len(results))
+        order = {path: index for index, path in enumerate(paths)}
+        return sorted(results, key=lambda result: (order[result.path], result.point))
+
+    def _round(self, units: Sequence[Unit], expected: int, done: int) -> list[Result]:
+        # The first runs here, so that the workers inherit its imports, templates and groups.
+        results = self.run(units[:1])
+        size = max(1, _CHUNK * len(units) // max(1, expected))
+        chunks = [units[start : start + size] for start in range(1, len(units), size)]
+        for more in (
+            _in_parallel(self, chunks) if expected >= _WORTH_FORKING else map(self.run, chunks)
+        ):
+            results += more
+            self.progress(done + len(results), done + max(expected, len(results)))
+        return results
+
+    def run(self, units: Sequence[Unit]) -> list[Result]:
+        results = []
+        for path, points in units:
+            variants = self.compiler.workspace.variants(path, self.overrides, self.multirun)
+            for point in points[: max(0, variants.size - points.start)]:
+                loaded = load_composed(self.compiler.workspace, path, variants.compose(point))
+                results.append(self._result(path, point, variants.size, loaded))
+        return results
+
+    def _result(self, path: Path, point: int, of: int, loaded: Loaded) -> Result:
+        outcome = self.compiler.compile_loaded(loaded, self.targets, self.output)
+        composed = loaded.composed
+        name = loaded.job.name if loaded.job and ("name",) not in composed.set_aside else None
+        sources = (*composed.layers, *(p.place.source for p in composed.problems if p.place))
+        reads = tuple(source.path for source in sources if source.path and source.path != path)
+        files = outcome.files if self.keep_files else {}
+        return Result(
+            path,
+            point,
+            of,
+            name,
+            outcome.targets,
+            outcome.diagnostics,
+            files,
+            reads,
+            _wholeness(composed),
+        )
+
+    def diagnostics(self, results: Sequence[Result]) -> list[Diagnostic]:
+        """A fault in a file that several jobs share is listed once."""
+        found = [diagnostic for result in results for diagnostic in result.diagnostics]
+        return in_order([*found, *self._duplicate_names(results)])
+
+    def composed(self, result: Result) -> Composed:
+        variants = self.compiler.workspace.variants(result.path, self.overrides, self.multirun)
+        return variants.compose(result.point)
+
+    def _duplicate_names(self, results: Sequence[Result]) -> Iterator[Diagnostic]:
+        """Jobs of one name would overwrite each other, in the output folder and on the platform."""
+        first: dict[tuple[str, str], Result] = {}
+        clashes = {
+            (result.path, other.path): (result, other)
+            for result in results
+            for target in (result.targets if result.name else ())
+            if (other := first.setdefault((target, result.name or ""), result)) is not result
+        }
+        for result, other in clashes.values():
+            theirs = self.composed(other).root.child("name")
+            who = (
+                "two jobs of this sweep"
+                if result.path == other.path
+                else f"{result.path.name} and {other.path.name}"
+            )
+            notes = (("the other job's name", theirs.place),) if theirs else ()
+            message = f"{who} are both named {result.name}"
+            problem = Problem(
+                "duplicate-name", ("name",), message, "rename one of them", notes=notes
+            )
+            yield from self.composed(result).diagnose([problem])
+
+
+def _wholeness(composed: Composed) -> Wholeness:
+    if not composed.problems:
+        return Wholeness.JOB
+    missing = {problem.key for problem in composed.problems if problem.rule == "missing-key"}
+    missing &= {("name",), ("command",)}
+    rules = {problem.rule for problem in composed.problems}
+    if "manifest-as-job" in rules:
+        return Wholeness.MANIFEST
+    is_packaged = "@package" in composed.root.place.source.text[:2000]
+    if len(missing) == 2 or (missing and is_packaged):
+        return Wholeness.PART
+    return (
+        Wholeness.LACKING
+        if missing or rules & {"missing-value", "unknown-reference"}
+        else Wholeness.JOB
+    )
+
+
+def rendered_files(results: Iterable[Result]) -> dict[str, str]:
+    """By their path under the output folder."""
+    return {
+        f"{target}/{result.name}/{name}": text
+        for result in results
+        for target, files in result.files.items()
+        for name, text in files.items()
+    }
+
+
+_batch: Batch  # a worker's, inherited through fork
+
+
+def _work(units: Sequence[Unit]) -> list[Result]:
+    return _batch.run(units)
+
+
+def _start_worker(batch: Batch) -> None:
+    global _batch
+    _batch = batch
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends the workers
+    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    """A worker whose parent is killed would wait for work for ever."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+def _in_parallel(batch: Batch, chunks: Sequence[Sequence[Unit]]) -> Iterator[list[Result]]:
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    workers = min(cores, len(chunks) // 4)
+    if workers < 2 or sys.platform == "win32":
+        yield from map(batch.run, chunks)
+        return
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    gc.freeze()  # or each worker's collector would copy every page that it inherits
+    pool = ProcessPoolExecutor(
+        workers, multiprocessing.get_context("fork"), _start_worker, (batch,)
+    )
+    try:
+        yield from pool.map(_work, chunks)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        gc.unfreeze()

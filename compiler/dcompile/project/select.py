@@ -1,0 +1,94 @@
+"""Tell jobs from the files that they share, and from files that have nothing to do with them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from dcompile.config.decode import read_source
+from dcompile.config.project import Project
+from dcompile.problems import Refusal
+from dcompile.project.batch import Batch, Result, Wholeness
+from dcompile.project.discover import project_jobs
+
+# By its text, since a job that does not parse must still be checked.
+_JOB_KEY = re.compile(
+    r"""(?m)(?:^|\A\{|^\s{1,4}(?="))"?(name|image|command|defaults(?=:\s*[\[-]))"?\s*:"""
+)
+
+
+def whole_jobs(results: Sequence[Result], listed: Collection[Path] | None = None) -> list[Result]:
+    """Groups and bases may lie among the jobs. A manifest is a fault only if `listed` as a job."""
+    used = {path for result in results for path in result.reads}
+
+    def is_job(result: Result) -> bool:
+        if result.wholeness is Wholeness.MANIFEST:
+            return listed is None or result.path in listed
+        return result.wholeness is Wholeness.JOB or (
+            result.wholeness is Wholeness.LACKING and result.path not in used
+        )
+
+    return list(filter(is_job, results))
+
+
+def jobs_for(batch: Batch, files: Sequence[Path]) -> tuple[list[Result], int]:
+    """The jobs that these files are or feed, and how many of the files are neither."""
+    by_project: dict[Project | None, list[Path]] = {}
+    for file in files:
+        by_project.setdefault(
+            batch.compiler.workspace.project(file if file.is_dir() else file.parent), []
+        ).append(file)
+    results: list[Result] = []
+    passed_over = 0
+    for project, own in by_project.items():
+        found = _in_project(batch, project, own) if project else _alone(batch, own, len(files))
+        touched = {path for result in found for path in (result.path, *result.reads)}
+        passed_over += sum(
+            file not in touched and not _stands_for_all(project, file) for file in own
+        )
+        results += found
+    return results, passed_over
+
+
+def _alone(batch: Batch, files: Sequence[Path], given: int) -> list[Result]:
+    """One file that a person names is meant as a job. A hook or a glob names whatever there is."""
+    if given == 1 and not os.environ.get("PRE_COMMIT"):
+        return batch.compile(files)
+    return whole_jobs(batch.compile([file for file in files if _looks_like_a_job(file)]), ())
+
+
+def _in_project(batch: Batch, project: Project, files: Sequence[Path]) -> list[Result]:
+    jobs = project_jobs(project)
+    listed, given = set(jobs), set(files)
+    shared = (project.output, *(folder for folder in project.config_dirs if folder != project.root))
+    strays = [
+        f
+        for f in files
+        if f not in listed and not any(map(f.is_relative_to, shared)) and _looks_like_a_job(f)
+    ]
+    everything = any(_stands_for_all(project, file) for file in files)
+    # Any of the files may be a base of other jobs, and only composing those tells.
+    results = whole_jobs(batch.compile([*jobs, *strays]), listed)
+    folders = [file for file in files if file.is_dir()]
+    return [
+        result
+        for result in results
+        if everything
+        or result.path in given
+        or not given.isdisjoint(result.reads)
+        or any(map(result.path.is_relative_to, folders))
+    ]
+
+
+def _stands_for_all(project: Project | None, file: Path) -> bool:
+    return project is not None and file in project.own_files
+
+
+def _looks_like_a_job(file: Path) -> bool:
+    try:
+        keys = set(_JOB_KEY.findall(read_source(file).text))
+    except Refusal:
+        return False
+    return bool(keys & {"command", "defaults"}) or {"name", "image"} <= keys

@@ -1,0 +1,121 @@
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+GROUPS = {
+    f"size/{name}.yaml": f"# @package _global_\nnodes: {nodes}\nparams: {{size: {name}}}"
+    for name, nodes in (("s", 1), ("l", 4))
+}
+
+
+def jobs_of(folder, *words):
+    result = folder.cli("job.yaml", "--target", "k8s", *words)
+    assert result.status == 0, result.err
+    texts = [
+        "# Generated" + text.removesuffix("---\n") for text in result.out.split("# Generated")[1:]
+    ]
+    return {next(yaml.safe_load_all(text))["metadata"]["name"]: text for text in texts}
+
+
+def test_the_product_of_values_and_groups(folder):
+    folder.write(GROUPS)
+    folder.job(
+        "defaults: [_self_, size: '???']\nargs: {lr: '???', out: 'runs/${name}'}\nsweep: {size: [s, l], args.lr: [1e-4, 1.10]}"
+    )
+    jobs = jobs_of(folder)
+    wanted = [(nodes, lr) for nodes in (1, 4) for lr in ("1e-4", "1.10")]
+    for (name, text), (nodes, lr) in zip(jobs.items(), wanted, strict=True):
+        assert f"completions: {nodes}" in text
+        assert f"--lr {lr} --out runs/{name}\n" in text
+    assert jobs_of(folder, "size=l", "args.lr=1.10").items() < jobs.items()
+    assert jobs_of(folder, "-m", "~sweep", "args.lr=1e-4,1.10", "size=s,l") == jobs
+
+
+def test_a_name_that_draws_on_every_axis_gets_no_suffix(folder):
+    folder.write(GROUPS)
+    folder.job(
+        "defaults: [_self_, size: s]\nname: a-${params.size}-${params.tag}\nparams: {tag: '${params.m}', m: x}"
+    )
+    assert list(jobs_of(folder, "-m", "size=s,l", "params.m=x,y")) == [
+        "a-s-x",
+        "a-s-y",
+        "a-l-x",
+        "a-l-y",
+    ]
+    assert all(
+        name[:-7] in ("a-s-x-", "a-l-x-")
+        for name in jobs_of(folder, "-m", "size=s,l", "args.lr=1,2")
+    )
+
+
+def test_suffixes_never_change(folder):
+    """A changed name would start a user's training again."""
+    folder.job("sweep: {args.lr: [1e-4], nodes: [2]}")
+    assert list(jobs_of(folder)) == ["demo-gxhtpi3"]
+
+
+values = st.lists(st.sampled_from("abcd"), min_size=1, max_size=3, unique=True)
+
+
+@settings(max_examples=25)
+@given(
+    values,
+    values,
+    st.sampled_from(["demo", "x-${params.a}", "${params.a}-${params.b}"]),
+    st.integers(0, 3),
+)
+def test_adding_a_value_leaves_the_others_as_they_were(folder, a, b, name, at):
+    folder.job(
+        name=name,
+        params={"a": "", "b": ""},
+        args=["${params.a}", "${params.b}"],
+        sweep={"params.a": a, "params.b": b},
+    )
+    before = jobs_of(folder)
+    more = {"params.b": [*b[:at], "new", *b[at:]], "params.a": a}
+    folder.job(
+        name=name, params={"a": "", "b": ""}, args=["${params.a}", "${params.b}"], sweep=more
+    )
+    after = jobs_of(folder)
+    assert before.items() < after.items()
+    assert len(after) == len(a) * (len(b) + 1)
+
+
+def test_commas_sweep_only_with_m_and_outside_brackets(folder):
+    folder.job()
+    counts = [
+        len(jobs_of(folder, *words))
+        for words in (
+            ["env.A=a,b"],
+            ["-m", "env.A=a,b"],
+            ["-m", "args=[a,b],[c]"],
+            ["-m", "env.A='a,b'"],
+        )
+    ]
+    assert counts == [1, 2, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("sweep", "rule", "line"),
+    [
+        ("nodes:\n  - 2\n  - 0", "invalid-value", 4),
+        ("nodez: [1, 2]", "unknown-key", 2),
+        ("params.x: [1, 2]", "override", 2),
+        ("nodes: []", "sweep", 2),
+        ("nodes: [2, 2]", "duplicate-name", 3),
+    ],
+)
+def test_a_fault_is_reported_once_where_it_stands(folder, sweep, rule, line):
+    folder.job(f"sweep:\n  {sweep}")
+    result = folder.cli("check", "job.yaml", "--target", "k8s", "--output-format", "json")
+    assert [(found["rule"], found["line"]) for found in yaml.safe_load(result.out)] == [
+        (rule, line)
+    ]
+
+
+def test_where_one_job_is_wanted_a_sweep_is_refused(folder):
+    folder.job("sweep: {nodes: [1, 2]}")
+    assert folder.cli("job.yaml", "--target", "vertex")[:2] == (2, "")
+    assert "[sweep]" in folder.cli("run", "job.yaml").err
+    assert folder.document("k8s", "nodes=2")["spec"]["completions"] == 2
