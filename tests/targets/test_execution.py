@@ -5,7 +5,7 @@ from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from tests.support.folder import PROGRAMS, literally
-from tests.support.platforms import play
+from tests.support.platforms import play, play_one_process
 
 PLACES = ["vertex", "azureml", "k8s", "hostfile", "local"]
 REPORT = ["python", str(PROGRAMS / "report.py")]
@@ -63,14 +63,14 @@ def hosts(count):
     return [f"host{index}" for index in range(count)]
 
 
-def assert_text_arrives(folder, place, words, **keys):
+def assert_text_arrives(folder, place, words, player=play, **keys):
     env = {f"V{index}": word for index, word in enumerate(words)}
     folder.job(
         **{"command": REPORT, **keys},
         args=[literally(word) for word in words],
         env={name: literally(word) for name, word in env.items()},
     )
-    [report] = play(folder, place)
+    [report] = player(folder, place)
     assert report["argv"] == words
     assert {name: report["env"].get(name) for name in env} == env
 
@@ -83,7 +83,9 @@ def assert_text_arrives(folder, place, words, **keys):
 @example(words=HARD, shell="sh", as_line=False)
 def test_any_text_reaches_the_node(folder, place, words, shell, as_line):
     line = {"command": f'true && {" ".join(REPORT)} "$@"'} if as_line else {}
-    assert_text_arrives(folder, place, words, framework="custom", shell=shell, **line)
+    assert_text_arrives(
+        folder, place, words, play_one_process, framework="custom", shell=shell, **line
+    )
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -104,7 +106,7 @@ def test_every_rank_joins_one_all_reduce(folder, place, nodes, each):
         nproc_per_node=each,
         hosts=hosts(nodes),
         args=args,
-        env={"OUT": "r$RANK"},
+        env={"OUT": "r$RANK", "AWAIT_REPORTS": nodes * each},
     )
     reports = play(folder, place)
     assert [report["total"] for report in reports] == [2 ** (nodes * each) - 1] * (nodes * each)
@@ -128,7 +130,11 @@ def test_every_rank_joins_one_all_reduce(folder, place, nodes, each):
 def test_setup_runs_once_per_node_and_its_exports_arrive(folder, place):
     setup = ["echo ran >>setup.log  # a comment", "export FROM_SETUP=$(echo \\${GIVEN})-$((1 + 1))"]
     folder.job(
-        framework="custom", command=REPORT, hosts=hosts(2), setup=setup, env={"GIVEN": "it's"}
+        framework="custom",
+        command=REPORT,
+        hosts=hosts(2),
+        setup=setup,
+        env={"GIVEN": "it's", "AWAIT_REPORTS": 2},
     )
     reports = play(folder, place)
     assert [report["env"]["FROM_SETUP"] for report in reports] == ["it's-2"] * 2
@@ -142,7 +148,7 @@ def test_setup_runs_once_per_node_and_its_exports_arrive(folder, place):
 )
 def test_a_failing_step_fails_the_node(folder, place, keys):
     folder.job(**{"framework": "custom", "command": REPORT, **keys})
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match="failed with status 1"):
         play(folder, place)
     assert not folder.reports()
 

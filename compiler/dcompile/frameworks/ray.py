@@ -16,7 +16,8 @@ NEEDS = Needs(Meeting.RAY, roles=("chief", "head"), reads=("ray",), elastic=True
 
 TOKEN, _MODE = "RAY_AUTH_TOKEN", "RAY_AUTH_MODE"
 _HEAD_IS_UP = 'ray health-check --address="$RAY_ADDRESS" >/dev/null 2>&1'
-_AWAIT_NODES = """python3 -c '
+AWAIT_HEAD = f"until {_HEAD_IS_UP}; do sleep 2; done"
+AWAIT_NODES = """python3 -c '
 import ray, time
 ray.init(logging_level="error")
 while sum(node["Alive"] for node in ray.nodes()) < {machines}:
@@ -43,9 +44,8 @@ def launch(job: Job, site: Site) -> Launch:
     if site.first:
         start = (*literal("ray", "start", "--block"), ("--address=", Var("RAY_ADDRESS")), *options)
         # Machines start at different times, and `ray start` gives up on a head that is late.
-        wait = f"until {_HEAD_IS_UP}; do sleep 2; done"
         return Launch(
-            env, (address,), (wait,), serve=(Exec(((*start, *_own(job, "worker_args")),)),)
+            env, (address,), (AWAIT_HEAD,), serve=(Exec(((*start, *_own(job, "worker_args")),)),)
         )
     start = (
         *literal("ray", "start", "--block", "--head"),
@@ -58,7 +58,7 @@ def launch(job: Job, site: Site) -> Launch:
         f"{join((*start, *_own(job, 'head_args')))} &",
         f"until {_HEAD_IS_UP}; do kill -0 $!; sleep 1; done",
     ]
-    steps += [_AWAIT_NODES.format(machines=job.machines)] if job.machines > 1 else []
+    steps += [AWAIT_NODES.format(machines=job.machines)] if job.machines > 1 else []
     return Launch(env, (address,), tuple(steps))
 
 

@@ -7,26 +7,44 @@ from collections.abc import Sequence
 from dcompile.plan import RUN_ID
 from dcompile.script import Block, Step
 
+# One line for each variable, so that lines can be compared. `export -p` may take several.
+_LIST_EXPORTS = (
+    r"""exports() { awk -v q="'" -v d='"' 'BEGIN { for (n in ENVIRON) { v = ENVIRON[n]; """
+    r"""gsub(q, q d q d q, v); gsub("\n", q d "${newline%.}" d q, v); """
+    r"""if (n ~ /^[A-Za-z_][A-Za-z0-9_]*$/) print "export " n "=" q v q } }'; }"""
+)
+
 
 def once_per_node(setup: Sequence[Step], name: str) -> list[Step]:
     """The first process runs it and the others wait. All then take the exports that changed."""
     run: list[Step] = [
-        'trap \'[ -e "$once/env" ] || : >"$once/failed"\' EXIT',
-        'export -p >"$once/before"',
         "set -e",
+        _LIST_EXPORTS,
+        'exports >"$once/before"',
         *setup,
+        'exports >"$once/after"',
+        "set +e",
         # Only the changes, or every process would get the first one's rank.
-        'export -p | grep -vxFf "$once/before" >"$once/draft" || true',
-        'rm "$once/before"',
+        'grep -avxFf "$once/after" "$once/before" | sed "s/export/unset/; s/=.*//" >"$once/env"',
+        'grep -avxFf "$once/before" "$once/after" >>"$once/env"',
         'pwd >"$once/folder"',
-        'mv "$once/draft" "$once/env"',
+    ]
+    first: list[Step] = [
+        Block("(", tuple(run)),
+        ")",
+        'echo $? >"$once/status"',
+        # They hold the secrets too.
+        'rm -f "$once/before" "$once/after"',
     ]
     return [
-        f'once="/tmp/{name}-${RUN_ID}-$(uname -n)"',
-        Block('if mkdir -m 700 "$once" 2>/dev/null; then', (Block("(", tuple(run)), ")")),
+        f'once="${{TMPDIR:-/tmp}}/{name}-${RUN_ID}-$(uname -n)"',
+        Block('if mkdir -m 700 "$once" 2>/dev/null; then', tuple(first)),
         "fi",
-        '[ -O "$once" ] || exit 1',
-        'until [ -e "$once/env" ]; do [ ! -e "$once/failed" ] || exit 1; sleep 1; done',
+        '[ -O "$once" ] || { echo "setup cannot make the folder $once" >&2; exit 1; }',
+        'until [ -s "$once/status" ]; do sleep 1; done',
+        # Setup failed, or it ended the job with `exit`.
+        '[ -e "$once/folder" ] || exit "$(cat "$once/status")"',
+        "newline=$(printf '\\n.')",
         '. "$once/env"',
         'cd "$(cat "$once/folder")" || exit 1',
     ]

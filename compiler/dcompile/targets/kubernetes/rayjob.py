@@ -19,7 +19,7 @@ from dcompile.words import is_bare, join, quote
 
 _FIRST_WITH_TOKENS = (2, 52)
 _TOKEN = "RAY_AUTH_TOKEN"
-_COMMAND_FILE = "/tmp/dcompile-command.sh"
+COMMAND_FILE = "/tmp/dcompile-command.sh"
 _START_RAY = ("ulimit -n 65536 || true", 'eval "exec $KUBERAY_GEN_RAY_START_CMD"')
 
 
@@ -101,8 +101,8 @@ def _entrypoint(head: Group) -> tuple[str, Group]:
     if len(head.command) == 1 and isinstance(only, Exec) and all(map(is_bare, only.words)):
         return join(only.words), head
     script = Script(head.command, head.job.shell)
-    write = f"printf %s {quote(script.text())} >{_COMMAND_FILE}"
-    return join((*script.shell_argv[:-1], _COMMAND_FILE)), replace(
+    write = f"printf %s {quote(script.text())} >{COMMAND_FILE}"
+    return join((*script.shell_argv[:-1], COMMAND_FILE)), replace(
         head, prepare=(*head.prepare, write)
     )
 

@@ -1,0 +1,152 @@
+"""Azure ML: one line of sh, started as its `distribution` says."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from dcompile.runner.rehearsal import mpi, ray_cluster
+from dcompile.runner.rehearsal.manifest import MOST_REPLICAS, Field
+from dcompile.runner.rehearsal.network import ADDRESS, task_spec
+from dcompile.runner.rehearsal.scene import Scene
+from dcompile.runner.stage import Task
+
+# The SDK turns the second form into the first.
+_EXPRESSION = re.compile(r"\$\{\{(.*?)\}\}|\{((?:inputs|outputs|search_space)\.[^{}]*)\}")
+
+
+class _Job(NamedTuple):
+    line: str
+    env: dict[str, str]
+    nodes: int
+    distribution: Field
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return ("sh", "-c", self.line)
+
+    @property
+    def per_node(self) -> int:
+        stated = self.distribution["process_count_per_instance"]
+        if stated.count(1) * self.nodes > MOST_REPLICAS:
+            raise stated.fault(f"makes more than {MOST_REPLICAS} processes")
+        return stated.count(1)
+
+
+def play(documents: Sequence[Field], scene: Scene) -> list[Task]:
+    document = documents[0]
+    variables = document["environment_variables"].entries().items()
+    job = _Job(
+        _command(document, scene),
+        {value.variable(name): value.scalar() for name, value in variables},
+        document["resources"]["instance_count"].count(1),
+        document["distribution"],
+    )
+    if not job.distribution:
+        return [Task("node 0", job.argv, job.env, (0,))]
+    kind = job.distribution["type"]
+    if kind.text().lower() not in _DISTRIBUTIONS:
+        raise kind.fault(f"must be one of {', '.join(_DISTRIBUTIONS)}")
+    return _DISTRIBUTIONS[kind.text().lower()](job, scene)
+
+
+def _command(document: Field, scene: Scene) -> str:
+    command = document["command"]
+
+    def value(found: re.Match[str]) -> str:
+        section, _, name = (found[1] or found[2] or "").strip().partition(".")
+        declared = document[section][name]
+        if section not in ("inputs", "outputs") or declared.value is None:
+            raise command.fault(f"refers to {found[0]}, which the job does not define")
+        if not isinstance(declared.value, dict):
+            return declared.scalar()
+        if name not in scene.mounts:
+            raise declared.fault("has no local folder; make it one of the job's mounts")
+        # Azure's own paths are plain, and the line has this one between double quotes.
+        return re.sub(r'["$`\\]', r"\\\g<0>", scene.mounts[name])
+
+    if "\n" in command.text().strip():
+        raise command.fault("has several lines, and Azure ML takes one")
+    return _EXPRESSION.sub(value, command.text())
+
+
+def _pytorch(job: _Job, scene: Scene) -> list[Task]:
+    """Once for each process, and with no LOCAL_WORLD_SIZE."""
+    each, port = job.per_node, scene.network.port("node-0", 6105)
+    tasks = []
+    for rank in range(job.nodes * each):
+        node, local = divmod(rank, each)
+        given = {
+            "MASTER_ADDR": ADDRESS,
+            "MASTER_PORT": str(port),
+            "WORLD_SIZE": str(job.nodes * each),
+            "NODE_RANK": str(node),
+            "RANK": str(rank),
+            "LOCAL_RANK": str(local),
+        }
+        label = f"rank {rank}" if each > 1 else f"node {node}"
+        tasks.append(Task(label, job.argv, job.env | given, (node,)))
+    return tasks
+
+
+def _mpi(job: _Job, scene: Scene) -> list[Task]:
+    """Azure runs mpirun itself."""
+    env = job.env | mpi.hosts(scene, job.nodes, job.per_node, as_open_mpi=True)
+    argv = ("mpirun", "-np", str(job.nodes * job.per_node), *job.argv)
+    return [Task("mpirun", argv, env, tuple(range(job.nodes)))]
+
+
+def _tensorflow(job: _Job, scene: Scene) -> list[Task]:
+    """There is no chief, and each server shares a worker's node."""
+    workers = job.distribution["worker_count"].count(job.nodes)
+    servers = job.distribution["parameter_server_count"].count(0, least=0)
+    if max(workers, servers) > job.nodes:
+        raise job.distribution.fault(f"has more workers or servers than its {job.nodes} instances")
+    cluster = {
+        kind: [scene.network.address(f"{kind}-{index}", 2222) for index in range(count)]
+        for kind, count in (("worker", workers), ("ps", servers))
+        if count
+    }
+    places = [(kind, index) for kind, hosts in cluster.items() for index in range(len(hosts))]
+    return [
+        Task(
+            f"{kind} {index}",
+            job.argv,
+            {"TMPDIR": scene.temp(index), **job.env, "TF_CONFIG": task_spec(cluster, kind, index)},
+            (machine,),
+            # Beside servers the other workers serve too, and never end.
+            decides=machine == 0 or not servers,
+        )
+        for machine, (kind, index) in enumerate(places)
+    ]
+
+
+def _ray(job: _Job, scene: Scene) -> list[Task]:
+    """Azure starts the cluster, and then the command on its head."""
+    stated = job.distribution
+    if stated["address"]:
+        raise stated["address"].fault("names a cluster that exists, which a rehearsal cannot join")
+    port = scene.network.port("node-0", stated["port"].scalar("6379"))
+    env = job.env | {"RAY_ADDRESS": f"{ADDRESS}:{port}"}
+    dashboard = f"--include-dashboard={stated['include_dashboard'].scalar('false')}"
+    head_args, worker_args = (
+        stated[f"{role}_node_additional_args"].text("") for role in ("head", "worker")
+    )
+    head = ("sh", "-c", f"exec ray start --block --head --port={port} {dashboard} {head_args}")
+    worker = ray_cluster.after_head(
+        ("sh", "-c", f'exec ray start --block --address="$RAY_ADDRESS" {worker_args}')
+    )
+    nodes = [
+        Task(f"node {index}", worker if index else head, env, (index,), decides=False)
+        for index in range(job.nodes)
+    ]
+    return [*nodes, Task("driver", ray_cluster.after_nodes(job.nodes, job.argv), env, (0,))]
+
+
+_DISTRIBUTIONS: dict[str, Callable[[_Job, Scene], list[Task]]] = {
+    "pytorch": _pytorch,
+    "mpi": _mpi,
+    "tensorflow": _tensorflow,
+    "ray": _ray,
+}

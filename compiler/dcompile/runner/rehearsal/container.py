@@ -1,0 +1,49 @@
+"""A container's command and variables, by Kubernetes' rules. Vertex follows them too."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+
+from dcompile.runner.rehearsal.manifest import Field
+from dcompile.runner.rehearsal.network import Network
+
+_REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
+
+
+def expand(text: str, env: Mapping[str, str]) -> str:
+    """`$(NAME)` where NAME is set, and `$$` for `$`."""
+    return _REFERENCE.sub(lambda m: "$" if m[1] is None else env.get(m[1], m[0]), text)
+
+
+def variables(
+    container: Field, network: Network, pod_fields: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """A value sees only the variables before it."""
+    stated, delivered = [], set()
+    for item in container["env"].each():
+        name = item["name"].variable(item["name"].text())
+        if not item["valueFrom"]:
+            stated.append((name, item["value"].text("")))
+            continue
+        # The caller's environment stands for the cluster's Secrets and ConfigMaps.
+        path = item["valueFrom"]["fieldRef"]["fieldPath"].text("")
+        value = (pod_fields or {}).get(path, os.environ.get(name))
+        if value is not None:
+            stated.append((name, value))
+            delivered.add(name)
+    env: dict[str, str] = {}
+    for name, value in network.resolved(stated):
+        env[name] = value if name in delivered else expand(value, env)
+    return env
+
+
+def words(container: Field) -> list[str]:
+    return [word.text() for key in ("command", "args") for word in container[key].each()]
+
+
+def command(container: Field, env: Mapping[str, str]) -> tuple[str, ...]:
+    if not container["command"]:
+        raise container.fault("has no command, and a rehearsal cannot run an image's entrypoint")
+    return tuple(expand(word, env) for word in words(container))

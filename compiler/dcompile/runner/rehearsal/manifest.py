@@ -1,0 +1,77 @@
+"""Read a rendered document, which a patch may have bent into any shape."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import yaml
+
+from dcompile.runner.stage import CannotRun
+
+# Every replica is a process here, and a patch can ask for any number.
+MOST_REPLICAS = 256
+
+
+@dataclass(frozen=True)
+class Field:
+    """A value and its place. One that is absent reads as empty, or as the default given."""
+
+    value: object
+    file: str
+    path: str = ""
+
+    def __bool__(self) -> bool:
+        return self.value not in (None, {}, [])
+
+    def __getitem__(self, key: str) -> Field:
+        if not isinstance(self.value, dict | None):
+            raise self.fault("must be a mapping")
+        return Field((self.value or {}).get(key), self.file, f"{self.path}.{key}".lstrip("."))
+
+    def fault(self, what: str) -> CannotRun:
+        return CannotRun(f"in the rendered {self.file}, {self.path or 'the document'} {what}")
+
+    def entries(self) -> dict[str, Field]:
+        if not isinstance(self.value, dict | None):
+            raise self.fault("must be a mapping")
+        return {str(key): self[key] for key in self.value or {}}
+
+    def each(self) -> list[Field]:
+        if not isinstance(self.value, list | None):
+            raise self.fault("must be a list")
+        items = enumerate(self.value or [])
+        return [Field(item, self.file, f"{self.path}[{index}]") for index, item in items]
+
+    def text(self, default: str | None = None) -> str:
+        value = default if self.value is None else self.value
+        if not isinstance(value, str):
+            raise self.fault("is missing" if value is None else "must be text")
+        if "\0" in value:
+            raise self.fault("holds a NUL, which no process can be given")
+        return value
+
+    def scalar(self, default: str | None = None) -> str:
+        """For a platform that also takes a number or a switch as text."""
+        if isinstance(self.value, int | float):
+            return str(self.value).lower()
+        return self.text(default)
+
+    def variable(self, name: str) -> str:
+        if not name or "=" in name or "\0" in name:
+            raise self.fault("cannot be the name of a variable")
+        return name
+
+    def count(self, default: int | None = None, least: int = 1) -> int:
+        text = self.scalar(None if default is None else str(default))
+        if not (text.isdecimal() and len(text) < 9 and least <= int(text) <= MOST_REPLICAS):
+            raise self.fault(f"must be a whole number from {least} to {MOST_REPLICAS}")
+        return int(text)
+
+
+def documents(file: str, text: str) -> list[Field]:
+    try:
+        # The C loader takes no subclass of str.
+        found = list(yaml.load_all(text.encode(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+    except yaml.YAMLError as error:
+        raise CannotRun(f"the rendered {file} is not YAML: {error}") from None
+    return [Field(document, file) for document in found or [None]]

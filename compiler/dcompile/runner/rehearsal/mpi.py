@@ -1,0 +1,25 @@
+"""A platform's MPI hosts, as slots of this machine."""
+
+from __future__ import annotations
+
+import json
+
+from dcompile.runner.rehearsal.scene import Scene
+from dcompile.runner.rehearsal.shim import MPI_NODES
+
+
+def hosts(scene: Scene, nodes: int, slots: int, as_open_mpi: bool = False) -> dict[str, str]:
+    """The variables that give mpirun its hosts, whichever MPI is installed."""
+    hydra, open_mpi = scene.stage.folder / "hydra-hosts", scene.stage.folder / "openmpi-hosts"
+    hydra.write_text(f"localhost:{nodes * slots}\n")
+    open_mpi.write_text(f"localhost slots={nodes * slots}\n")
+    temp = [scene.temp(node) for node in range(nodes) for _ in range(slots)]
+    return {
+        "HYDRA_HOST_FILE": str(hydra),
+        "I_MPI_HYDRA_HOST_FILE": str(hydra),
+        "OMPI_MCA_orte_default_hostfile": str(open_mpi),
+        "PRTE_MCA_prte_default_hostfile": str(open_mpi),
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        MPI_NODES: json.dumps({"temp": temp, "as_open_mpi": as_open_mpi}),
+    }

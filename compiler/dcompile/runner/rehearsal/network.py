@@ -1,0 +1,73 @@
+"""The platform's host names. Each leads to this machine, and each of its ports to a free one."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+
+from dcompile.plan import PEERS
+from dcompile.runner.hardware import free_port
+from dcompile.runner.stage import CannotRun
+
+ADDRESS = "127.0.0.1"
+
+
+class Network:
+    def __init__(self) -> None:
+        self._hosts = {ADDRESS: ADDRESS, "localhost": ADDRESS}
+        self._ports: dict[tuple[str, str], int] = {}
+
+    def provide(self, host: str, *aliases: str) -> None:
+        self._hosts |= dict.fromkeys((host, *aliases), host)
+
+    def port(self, host: str, port: str | int) -> int:
+        key = (self._hosts.get(host, host), str(port))
+        if key not in self._ports:
+            self._ports[key] = free_port()
+        return self._ports[key]
+
+    def address(self, host: str, port: str | int) -> str:
+        return f"{ADDRESS}:{self.port(host, port)}"
+
+    def head(self) -> str | None:
+        """The address that was asked for first, which is where the machines meet."""
+        return next((f"{ADDRESS}:{port}" for port in self._ports.values()), None)
+
+    def resolved(self, variables: Sequence[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+        """A manifest's variables, with the addresses among them made local."""
+        head = dict(variables).get("MASTER_ADDR", ADDRESS)
+        for name, value in variables:
+            if name == "MASTER_ADDR":
+                self._check(name, value)
+                yield name, ADDRESS
+            elif name == "MASTER_PORT" and value.isdecimal():
+                yield name, str(self.port(head, value))
+            elif name == PEERS:
+                yield name, ",".join(map(self._peer, value.split(",")))
+            else:
+                yield name, self._named(value)
+
+    def _peer(self, address: str) -> str:
+        host, _, port = address.partition(":")
+        self._check(PEERS, host)
+        return self.address(host, port)
+
+    def _named(self, value: str) -> str:
+        """The port stays, since the program that listens on it knows of no other."""
+        host, colon, port = value.partition(":")
+        is_pod = self._hosts.get(host, ADDRESS) != ADDRESS and (port.isdecimal() or not colon)
+        return ADDRESS + colon + port if is_pod else value
+
+    def _check(self, variable: str, host: str) -> None:
+        if host not in self._hosts:
+            given = sorted(set(self._hosts.values()) - {ADDRESS})
+            have = f"its first host is {given[0]}" if given else "it gives its machines no names"
+            raise CannotRun(
+                f"{variable} names the host {host}, which the manifest does not provide: {have}"
+            )
+
+
+def task_spec(cluster: Mapping[str, Sequence[str]], kind: str, index: int) -> str:
+    """The form of both TF_CONFIG and CLUSTER_SPEC."""
+    task = {"type": kind, "index": index}
+    return json.dumps({"cluster": cluster, "task": task, "environment": "cloud"})

@@ -1,0 +1,78 @@
+"""Stand between a manifest's command and a launcher: `python shim.py NAME SETTINGS WORD...`.
+
+It runs without site-packages, to start at once: import only the standard library.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import signal
+import sys
+from collections.abc import Mapping
+
+MPI_NODES = "DCOMPILE_MPI_NODES"
+
+Settings = Mapping[str, list[str]]
+
+_TWO_VALUES = re.compile(r"--?(g?mca|prtemca|pmixmca|g?env)")
+# Those whose value may happen to be the name of a program.
+_ONE_VALUE = re.compile(
+    r"--?(x|H|hosts?|(bind-to|map-by|rank-by)|(launcher|bootstrap)(-exec)?|g?envlist|wdir|iface)"
+)
+_OPEN_MPI_NAMES = {
+    "OMPI_COMM_WORLD_RANK": "PMI_RANK",
+    "OMPI_COMM_WORLD_SIZE": "PMI_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_RANK": "MPI_LOCALRANKID",
+    "OMPI_COMM_WORLD_LOCAL_SIZE": "MPI_LOCALNRANKS",
+}
+
+
+def torchrun(words: list[str], settings: Settings) -> list[str]:
+    """In any other form torchrun runs a Python script, and no command can go before that."""
+    for at in range(2, len(words)):
+        if words[at - 2 : at] == ["--no_python", "--"]:
+            return [*settings["program"], *words[:at], *settings["prefix"], *words[at:]]
+    return [*settings["program"], *words]
+
+
+def mpirun(words: list[str], settings: Settings) -> list[str]:
+    at = 0
+    while at < len(words) and (words[at].startswith("-") or not shutil.which(words[at])):
+        at += 3 if _TWO_VALUES.fullmatch(words[at]) else 2 if _ONE_VALUE.fullmatch(words[at]) else 1
+    prefix = settings["prefix"] if at < len(words) else []
+    return [*settings["program"], *words[:at], *prefix, *words[at:]]
+
+
+def mpi_rank(words: list[str], settings: Settings) -> list[str]:
+    """Give the rank what is its node's own."""
+    env = os.environ
+    nodes = json.loads(env.pop(MPI_NODES, "{}"))
+    if nodes:
+        rank = int(env.get("OMPI_COMM_WORLD_RANK") or env.get("PMI_RANK") or 0)
+        env["TMPDIR"] = nodes["temp"][rank % len(nodes["temp"])]
+    if nodes.get("as_open_mpi"):
+        env.update({name: env[hydra] for name, hydra in _OPEN_MPI_NAMES.items() if hydra in env})
+    return words
+
+
+def ray(words: list[str], settings: Settings) -> list[str]:
+    """Of an option that is given twice, Ray takes the last."""
+    if words[:1] != ["start"]:
+        return [*settings["program"], *words]
+    role = "head" if "--head" in words else "worker"
+    return [*settings["program"], "start", *settings[role], *words[1:], *settings[f"{role}_forced"]]
+
+
+def main(name: str, settings: Settings, words: list[str]) -> None:
+    change = {"torchrun": torchrun, "mpirun": mpirun, "mpi_rank": mpi_rank, "ray": ray}[name]
+    argv = change(words, settings)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
+        signal.signal(number, signal.SIG_DFL)
+    os.execvp(argv[0], argv)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], json.loads(sys.argv[2]), sys.argv[3:])

@@ -1,0 +1,95 @@
+"""Keep the launchers that a manifest starts on this machine, and apart from any other run's."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from dcompile.runner import ray
+from dcompile.runner.local import search_path
+from dcompile.runner.rehearsal import shim
+from dcompile.runner.rehearsal.network import ADDRESS
+from dcompile.runner.rehearsal.scene import Scene
+from dcompile.runner.stage import Task
+
+# Where a node's script holds `ray.port`.
+_RAY_PORT = re.compile(r'(RAY_ADDRESS="\$MASTER_ADDR":|ray start --block --head --port=)\d+')
+
+
+def on_this_machine(tasks: Sequence[Task], scene: Scene) -> list[Task]:
+    folder = scene.stage.folder / "bin"
+    folder.mkdir()
+    _write_torchrun(folder, scene)
+    _write_mpirun(folder, scene)
+    if any(map(_starts_ray, tasks)):
+        tasks = _with_ray(tasks, folder, scene)
+    return [_placed(task, folder, scene) for task in tasks]
+
+
+def dashboard_port(scene: Scene) -> int:
+    return scene.network.port("ray head", "dashboard")
+
+
+def _placed(task: Task, folder: Path, scene: Scene) -> Task:
+    temp = {"TMPDIR": scene.temp(task.machines[0])} if task.machines else {}
+    path = os.pathsep.join([str(folder), task.env.get("PATH", search_path())])
+    return replace(task, env={**temp, **task.env, "PATH": path})
+
+
+def _write_torchrun(folder: Path, scene: Scene) -> None:
+    # Left to itself, torchrun looks up this machine's name, which may not resolve.
+    program = [sys.executable, "-m", "torch.distributed.run", f"--local_addr={ADDRESS}"]
+    _write(folder / "torchrun", {"program": program, "prefix": [*scene.stage.rank_prefix]})
+
+
+def _write_mpirun(folder: Path, scene: Scene) -> None:
+    if program := shutil.which("mpirun", path=search_path()):
+        prefix = [*_shim("mpi_rank", {}), *scene.stage.rank_prefix]
+        _write(folder / "mpirun", {"program": [program], "prefix": prefix})
+
+
+def _starts_ray(task: Task) -> bool:
+    return any("ray start --" in text for text in (*task.argv, *task.env.values()))
+
+
+def _with_ray(tasks: Sequence[Task], folder: Path, scene: Scene) -> list[Task]:
+    machines, head = len({task.machines for task in tasks}), scene.network.head()
+    program = shutil.which("ray", path=search_path())
+    if not program:
+        return list(tasks)
+    cpus = math.ceil(scene.stage.cpus / machines)
+    settings = {
+        "program": [program],
+        "head": [*ray.start_options(scene.stage, 0, cpus), "--include-dashboard=false"],
+        "head_forced": [f"--dashboard-port={dashboard_port(scene)}"],
+        "worker": [*ray.start_options(scene.stage, 1, cpus)],
+        "worker_forced": [],
+    }
+    _write(folder / "ray", settings)
+    shared = ray.environment()
+    found = [replace(task, argv=_on_free_port(task), env={**shared, **task.env}) for task in tasks]
+    return found + ([ray.watcher(head, machines, dict(found[0].env))] if head else [])
+
+
+def _on_free_port(task: Task) -> tuple[str, ...]:
+    """A platform that manages Ray has chosen a free one already."""
+    if "RAY_ADDRESS" in task.env:
+        return task.argv
+    return tuple(_RAY_PORT.sub(r'\1"$MASTER_PORT"', word) for word in task.argv)
+
+
+def _shim(name: str, settings: shim.Settings) -> list[str]:
+    return [sys.executable, "-I", "-S", shim.__file__, name, json.dumps(settings)]
+
+
+def _write(path: Path, settings: shim.Settings) -> None:
+    path.write_text(f'#!/bin/sh\nexec {shlex.join(_shim(path.name, settings))} "$@"\n')
+    path.chmod(0o700)

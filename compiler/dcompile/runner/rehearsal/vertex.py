@@ -1,0 +1,67 @@
+"""Vertex AI: each replica runs its pool's container, and the job ends with the primary."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from dcompile.runner.rehearsal import container
+from dcompile.runner.rehearsal.manifest import Field
+from dcompile.runner.rehearsal.network import ADDRESS, task_spec
+from dcompile.runner.rehearsal.scene import Scene
+from dcompile.runner.stage import CannotRun, Task
+
+_TASK_TYPES = ("chief", "worker", "ps", "evaluator")
+_PORT = 2222
+
+
+def play(documents: Sequence[Field], scene: Scene) -> list[Task]:
+    pools = _pools(documents[0]["workerPoolSpecs"])
+    counts = {position: pool["replicaCount"].count() for position, pool in pools.items()}
+    places = [(position, index) for position, count in counts.items() for index in range(count)]
+    tasks = []
+    for machine, (position, index) in enumerate(places):
+        spec = pools[position]["containerSpec"]
+        env = _given(counts, position, index, scene) | container.variables(spec, scene.network)
+        argv = container.command(spec, env)
+        tasks.append(Task(f"node {machine}", argv, env, (machine,), decides=machine == 0))
+    return tasks
+
+
+def _pools(listed: Field) -> dict[int, Field]:
+    pools = {position: pool for position, pool in enumerate(listed.each()) if pool}
+    if 0 not in pools or pools[0]["replicaCount"].count() != 1:
+        raise listed.fault("must open with a pool of exactly one replica")
+    if max(pools) >= len(_TASK_TYPES):
+        raise listed.fault(f"has more than {len(_TASK_TYPES)} pools")
+    for pool in pools.values():
+        spec = pool["containerSpec"]
+        if "/reductionserver" in spec["imageUri"].text():
+            raise CannotRun(
+                "reduction servers run only on Vertex; rehearse with vertex.reduction_servers=0"
+            )
+        for item in spec["env"].each():
+            if not item["value"].text(""):
+                raise item.fault("has an empty value, which Vertex refuses")
+    return pools
+
+
+def _given(counts: Mapping[int, int], position: int, index: int, scene: Scene) -> dict[str, str]:
+    """The undocumented torch variables count nodes, and must not be taken for a process's."""
+    machines = sum(counts.values())
+    if machines == 1:
+        # Its name alone is given: nothing meets there.
+        return {"CLUSTER_SPEC": task_spec({"chief": [f"{ADDRESS}:{_PORT}"]}, "chief", 0)}
+    hosts = {
+        pool: [scene.network.address(f"workerpool{pool}-{i}", _PORT) for i in range(count)]
+        for pool, count in counts.items()
+    }
+    by_pool = {f"workerpool{pool}": addresses for pool, addresses in hosts.items()}
+    by_type = {_TASK_TYPES[pool]: addresses for pool, addresses in hosts.items()}
+    return {
+        "CLUSTER_SPEC": task_spec(by_pool, f"workerpool{position}", index),
+        "TF_CONFIG": task_spec(by_type, _TASK_TYPES[position], index),
+        "MASTER_ADDR": ADDRESS,
+        "MASTER_PORT": str(scene.network.port("workerpool0-0", _PORT)),
+        "WORLD_SIZE": str(machines),
+        "RANK": str(index + sum(count for pool, count in counts.items() if pool < position)),
+    }
