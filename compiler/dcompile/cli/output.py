@@ -31,4 +31,22 @@ def _print_json(diagnostics: Sequence[Diagnostic]) -> None:
     print(json.dumps([{name: getattr(d, name) for name in _FIELDS} for d in diagnostics], indent=2))
 
 
-FORMATS: dict[str, Callable[[Sequence[Diagnostic]], None]] = {"text": report, "json": _print_json}
+def _print_github(diagnostics: Sequence[Diagnostic]) -> None:
+    from dcompile.cli.annotations import workflow_command
+
+    for diagnostic in diagnostics:
+        print(workflow_command(diagnostic))
+
+
+def _print_sarif(diagnostics: Sequence[Diagnostic]) -> None:
+    from dcompile.cli.annotations import sarif_log
+
+    print(json.dumps(sarif_log(diagnostics), indent=2))
+
+
+FORMATS: dict[str, Callable[[Sequence[Diagnostic]], None]] = {
+    "text": report,
+    "json": _print_json,
+    "github": _print_github,
+    "sarif": _print_sarif,
+}
