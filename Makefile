@@ -32,9 +32,10 @@ format: .venv/dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-# Rewrites the golden files and the generated pages of the docs.
+# Rewrites the golden files, the generated pages of the docs and examples/gitops/rendered.
 generate: .venv/dev
-	DCOMPILE_REGENERATE=1 $(BIN)/pytest -q tests/golden tests/docs/test_generated.py
+	DCOMPILE_REGENERATE=1 $(BIN)/pytest -q tests/golden tests/docs/test_generated.py \
+	  tests/test_gitops_example.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

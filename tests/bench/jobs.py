@@ -1,5 +1,6 @@
 """A project of realistic jobs: 43 values each, from four config groups, with interpolation."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 GLOBAL = "# @package _global_\n"
@@ -18,7 +19,12 @@ MODELS = {
 }
 DATA = {"web": 2048, "code": 8192, "chat": 4096}
 STAGES = {"dev": ("2h", 0), "prod": ("48h", 3)}
-GROUPS = {"hardware": HARDWARE, "model": MODELS, "data": DATA, "stage": STAGES}
+GROUPS: dict[str, Mapping[str, object]] = {
+    "hardware": HARDWARE,
+    "model": MODELS,
+    "data": DATA,
+    "stage": STAGES,
+}
 
 
 def _hardware(name: str) -> str:

@@ -1,0 +1,2 @@
+targets: [k8s]
+output: rendered

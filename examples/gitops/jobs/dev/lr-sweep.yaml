@@ -1,0 +1,5 @@
+defaults: [finetune, hardware: l4, stage: dev, _self_]
+
+name: sft-lr-${args.lr}
+sweep:
+  args.lr: [1e-4, 3e-4, 1e-3]

@@ -1,0 +1,3 @@
+defaults: [finetune, hardware: l4, stage: dev, _self_]
+
+name: sft-dev
