@@ -93,7 +93,7 @@ def _pytorch(job: _Job, scene: Scene) -> list[Task]:
 def _mpi(job: _Job, scene: Scene) -> list[Task]:
     """Azure runs mpirun itself."""
     env = job.env | mpi.hosts(scene, job.nodes, job.per_node, as_open_mpi=True)
-    argv = ("mpirun", "-np", str(job.nodes * job.per_node), *job.argv)
+    argv = ("mpirun", "-np", str(job.nodes * job.per_node), "--bind-to", "none", *job.argv)
     return [Task("mpirun", argv, env, tuple(range(job.nodes)))]
 
 

@@ -34,7 +34,10 @@ def torchrun(words: list[str], settings: Settings) -> list[str]:
     """In any other form torchrun runs a Python script, and no command can go before that."""
     for at in range(2, len(words)):
         if words[at - 2 : at] == ["--no_python", "--"]:
-            return [*settings["program"], *words[:at], *settings["prefix"], *words[at:]]
+            # The runner ends the job when a rank that it watches fails, before torchrun can retry.
+            restarts = any(word.startswith("--max_restarts=") for word in words[:at])
+            prefix = [] if restarts else settings["prefix"]
+            return [*settings["program"], *words[:at], *prefix, *words[at:]]
     return [*settings["program"], *words]
 
 
