@@ -8,6 +8,9 @@ OTHERS = {
     "compose.yaml": "services:\n  a:\n    image: a\n    command: b",
     "package.json": '{\n  "name": "x"\n}',
     "empty.yaml": "",
+    ".github/workflows/dcompile.yaml": "name: CI\non: push",
+    "chart/values.yaml": "name: a\nimage: b",
+    "model/config.yaml": "defaults:\n  - optimizer: adam\nname: a",
 }
 
 
@@ -63,6 +66,6 @@ def test_without_a_project_other_files_are_passed_over_unless_named_alone(folder
     folder.write(OTHERS)
     folder.job()
     assert folder.cli("check", "job.yaml", *OTHERS).err.startswith(
-        "checked 1 job for no platform (see --target), and passed over 5"
+        "checked 1 job for no platform (see --target), and passed over 8"
     )
     assert folder.cli("check", "compose.yaml").status == 1

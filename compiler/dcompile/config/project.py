@@ -17,6 +17,8 @@ from dcompile.diagnostics import CompileError
 from dcompile.problems import Problem, Refusal, Source, shown
 
 FILE_NAME = "dcompile.yaml"
+# A file of that name there is the workflow that runs dcompile.
+_WORKFLOWS = (".github", "workflows")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,11 @@ class Project:
 
 
 def find_project_file(folder: Path) -> Path | None:
-    files = (parent / FILE_NAME for parent in (folder, *folder.parents))
+    files = (
+        parent / FILE_NAME
+        for parent in (folder, *folder.parents)
+        if parent.parts[-2:] != _WORKFLOWS
+    )
     return next((file for file in files if os.path.isfile(file)), None)
 
 

@@ -14,20 +14,23 @@ from dcompile.project.batch import Batch, Result, Wholeness
 from dcompile.project.discover import project_jobs
 
 # By its text, since a job that does not parse must still be checked.
-_JOB_KEY = re.compile(
-    r"""(?m)(?:^|\A\{|^\s{1,4}(?="))"?(name|image|command|defaults(?=:\s*[\[-]))"?\s*:"""
-)
+_JOB_KEY = re.compile(r"""(?m)(?:^|\A\{|^\s{1,4}(?="))"?(command|defaults(?=:\s*[\[-]))"?\s*:""")
 
 
 def whole_jobs(results: Sequence[Result], listed: Collection[Path] | None = None) -> list[Result]:
-    """Groups and bases may lie among the jobs. A manifest is a fault only if `listed` as a job."""
+    """Groups and bases may lie among the jobs. A file that is not `listed` may be anything."""
     used = {path for result in results for path in result.reads}
 
     def is_job(result: Result) -> bool:
-        if result.wholeness is Wholeness.MANIFEST:
-            return listed is None or result.path in listed
-        return result.wholeness is Wholeness.JOB or (
-            result.wholeness is Wholeness.LACKING and result.path not in used
+        whole = result.wholeness is Wholeness.JOB
+        lacking = result.wholeness is Wholeness.LACKING and result.path not in used
+        if listed is None or result.path in listed:
+            return whole or lacking or result.wholeness is Wholeness.MANIFEST
+        # A training program's own Hydra config has a defaults list too, but leads to no command.
+        return (
+            (whole or lacking)
+            if "command" in _job_keys(result.path)
+            else whole and bool(result.name)
         )
 
     return list(filter(is_job, results))
@@ -56,7 +59,7 @@ def _alone(batch: Batch, files: Sequence[Path], given: int) -> list[Result]:
     """One file that a person names is meant as a job. A hook or a glob names whatever there is."""
     if given == 1 and not os.environ.get("PRE_COMMIT"):
         return batch.compile(files)
-    return whole_jobs(batch.compile([file for file in files if _looks_like_a_job(file)]), ())
+    return whole_jobs(batch.compile([file for file in files if _job_keys(file)]), ())
 
 
 def _in_project(batch: Batch, project: Project, files: Sequence[Path]) -> list[Result]:
@@ -66,7 +69,7 @@ def _in_project(batch: Batch, project: Project, files: Sequence[Path]) -> list[R
     strays = [
         f
         for f in files
-        if f not in listed and not any(map(f.is_relative_to, shared)) and _looks_like_a_job(f)
+        if f not in listed and not any(map(f.is_relative_to, shared)) and _job_keys(f)
     ]
     everything = any(_stands_for_all(project, file) for file in files)
     # Any of the files may be a base of other jobs, and only composing those tells.
@@ -86,9 +89,8 @@ def _stands_for_all(project: Project | None, file: Path) -> bool:
     return project is not None and file in project.own_files
 
 
-def _looks_like_a_job(file: Path) -> bool:
+def _job_keys(file: Path) -> set[str]:
     try:
-        keys = set(_JOB_KEY.findall(read_source(file).text))
+        return set(_JOB_KEY.findall(read_source(file).text))
     except Refusal:
-        return False
-    return bool(keys & {"command", "defaults"}) or {"name", "image"} <= keys
+        return set()
