@@ -79,7 +79,7 @@ class Resources:
         return self.gpu.number if self.gpu else 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Job:
     name: str
     command: str | tuple[str, ...]

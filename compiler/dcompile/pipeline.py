@@ -22,7 +22,7 @@ from dcompile.rules import resources
 from dcompile.targets import Platform, known_target, target
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Outcome:
     """Plans and files are by target, and only for the targets that have no errors."""
 
@@ -33,7 +33,7 @@ class Outcome:
     files: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Compiler:
     workspace: Workspace
     strict: bool = False

@@ -52,7 +52,7 @@ class Feature(Enum):
     RESTARTS = "max_restarts"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Wiring:
     """How a node comes to have some variables: from the platform's list, or from shell lines."""
 
@@ -64,7 +64,7 @@ ALONE = Wiring({"NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str
 ONLY_PEER = Wiring({PEERS: f"127.0.0.1:{PORT}"})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Offer:
     name: str  # the entry of a mount that applies
     title: str
@@ -113,7 +113,7 @@ class Offer:
     ray_options: Callable[[int], tuple[Word, ...]] = lambda first: ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Site:
     """What a framework is told when it is asked how to launch some nodes."""
 
@@ -124,7 +124,7 @@ class Site:
     variables: tuple[str, ...]  # the names of all that the processes must find
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Launch:
     """A framework's part of one node's script."""
 
@@ -143,7 +143,7 @@ class Launch:
     serve: tuple[Step, ...] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Group:
     """Nodes that the platform starts alike."""
 
@@ -164,7 +164,7 @@ class Group:
         return Script(("set -e", *self.prepare, *relaxed, *self.command), self.job.shell)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Plan:
     job: Job
     offer: Offer

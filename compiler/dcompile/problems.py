@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ Key = tuple[str | int, ...]
 _LINE_END = re.compile("[\n\x85\u2028\u2029]")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Source:
     """A file's text, or one override's, which has no path."""
 
@@ -121,6 +120,8 @@ def counted(number: int, noun: str) -> str:
 
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.7) -> str | None:
+    import difflib  # only a faulty job pays for it
+
     by_lower = {choice.lower(): choice for choice in choices}
     found = difflib.get_close_matches(word[:100].lower(), by_lower, n=1, cutoff=cutoff)
     return by_lower[found[0]] if found else None

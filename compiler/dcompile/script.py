@@ -48,7 +48,7 @@ def export(name: str, value: Word | str) -> str:
     return f"export {name}={quote(value)}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Script:
     steps: tuple[Step, ...]
     user_shell: str = "bash"

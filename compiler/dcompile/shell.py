@@ -36,7 +36,7 @@ _CLOSED = {
 }
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ShellCode:
     commands: list[list[str]] = field(default_factory=list)  # their words, unquoted
     simple: bool = True  # one command, which more words could follow

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 import re
-from fractions import Fraction
 
 from dcompile import limits
 from dcompile.problems import BadValue, shown
@@ -49,7 +47,7 @@ def size(text: str) -> int:
     if not found:
         hint = "write a number and one of Ki, Mi, Gi or Ti, such as 16Gi or 1.5Ti"
         raise BadValue(f"{shown(text)} is not a size", hint)
-    result = math.ceil(Fraction(found[1]) * _BYTES[found[2].lower()] / KIB) * KIB
+    result = -(-_billionths(found[1]) * _BYTES[found[2].lower()] // (KIB * 10**9)) * KIB
     if not 0 < result <= 1024 * TIB:
         raise BadValue(f"the size {text} is out of range", "use more than 0 and at most 1024Ti")
     return result
@@ -69,7 +67,7 @@ def duration(text: str) -> int:
         if not parts or _PART.sub("", text[:101]) or any(u not in _SECONDS for _, u in parts):
             hint = "write it like 90s, 45m, 12h, 1h30m, 2d or 12:30:00"
             raise BadValue(f"{shown(text)} is not a duration", hint)
-        result = math.ceil(sum(Fraction(number) * _SECONDS[unit] for number, unit in parts))
+        result = -(-sum(_billionths(number) * _SECONDS[unit] for number, unit in parts) // 10**9)
     if not 0 < result <= _LONGEST:
         hint = "use more than 0s and at most 3650d, or leave the key out"
         raise BadValue(f"the duration {text} is out of range", hint)
@@ -102,6 +100,12 @@ def checked_range(least: int, most: int) -> tuple[int, int]:
     if most > limits.NODES:
         raise BadValue(f"{most:,} nodes pass the limit of {limits.NODES:,}", rule="limit")
     return least, most
+
+
+def _billionths(number: str) -> int:
+    """Exact, where a float would round 1.1h up to 3961s."""
+    whole, _, part = number.partition(".")
+    return int(whole + part.ljust(9, "0"))
 
 
 def _tidy(text: str) -> str:

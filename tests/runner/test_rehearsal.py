@@ -260,3 +260,11 @@ def test_a_malformed_manifest_never_gives_a_traceback(folder, monkeypatch, targe
             except CannotRun:
                 refused += 1
     assert refused > 10
+
+
+def test_a_patch_that_adds_machines_is_refused(folder):
+    folder.job(
+        framework="custom", nodes=2, k8s={"patch": {"spec": {"completions": 3, "parallelism": 3}}}
+    )
+    result = folder.spawn("run", "job.yaml", "--as", "k8s")
+    assert (result.status, "adds machines" in result.err) == (1, True)

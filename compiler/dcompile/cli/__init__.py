@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import gc
 import io
 import os
@@ -69,6 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _same_bytes_everywhere()
     # Imports and trees make many objects and few cycles, so the usual rate of collection is waste.
     gc.set_threshold(100_000, 20, 100)
+    atexit.register(gc.freeze)  # nor is a last collection at exit of any use
     try:
         return _dispatch(name, words)
     except KeyboardInterrupt:

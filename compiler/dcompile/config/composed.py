@@ -15,7 +15,7 @@ from dcompile.problems import Key, Place, Problem, Source, dotted
 from dcompile.rulebook import RULES
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Composed:
     root: Node
     problems: list[Problem] = field(default_factory=list)

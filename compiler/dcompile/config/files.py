@@ -17,7 +17,7 @@ SUFFIXES = (".yaml", ".yml", ".json")
 _PACKAGE = re.compile(r"#+\s*@package\s+(\S+)")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ConfigFile:
     source: Source
     body: Node  # without the defaults list

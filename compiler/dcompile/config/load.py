@@ -46,7 +46,7 @@ _RESOURCES: dict[str, Callable[[str], Any]] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Loaded:
     composed: Composed
     project: Project | None

@@ -13,7 +13,7 @@ from dcompile.problems import Place, Refusal, Source, refusal, shown
 _SHAPE = re.compile(r"(~|\+\+|\+|)([^\s=@~+][^\s=@]*)(?:@([\w.-]*))?(=|\Z)")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Override:
     sign: str
     key: str

@@ -21,7 +21,7 @@ FILE_NAME = "dcompile.yaml"
 _WORKFLOWS = (".github", "workflows")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Project:
     root: Path
     file: Composed

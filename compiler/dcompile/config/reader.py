@@ -19,7 +19,7 @@ _KNOWN_TAGS = {None, "!", _CORE + "str", _CORE + "map", _CORE + "seq", *_TYPED_T
 _EMPTY = frozenset(("", "~", *NULL))
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Parsed:
     """A source's documents, less the empty ones, and the faults that did not stop the reading."""
 

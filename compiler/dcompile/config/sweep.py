@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
 import json
 import math
 import re
@@ -116,6 +114,9 @@ def suffix(name: Node, chosen: Sequence[Override], options: Sequence[Collection[
 
     if all(map(in_name, chosen, options)):
         return ""
+    import base64
+    import hashlib  # slow to import
+
     values = {f"{o.key}@{o.package or ''}": o.value and o.value.as_text() for o in chosen}
     digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode()).digest()
     return "-" + base64.b32encode(digest)[:7].decode().lower()

@@ -24,7 +24,7 @@ _INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
 _UNSENDABLE = re.compile("[\x00\ud800-\udfff]")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Validated:
     data: dict[str, Any] = field(default_factory=dict)  # without its invalid parts
     problems: list[Problem] = field(default_factory=list)

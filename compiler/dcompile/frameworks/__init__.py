@@ -13,7 +13,7 @@ from dcompile.plan import Launch, Meeting, Offer, Plan, Site
 from dcompile.problems import Problem
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Needs:
     meeting: Meeting
     # What its processes find, beside NNODES and NPROC_PER_NODE: the same on a node, or their own.

@@ -53,7 +53,7 @@ class Result(NamedTuple):
     wholeness: Wholeness
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Batch:
     compiler: Compiler
     overrides: Sequence[str] = ()

@@ -7,6 +7,7 @@ import random
 import re
 import socket
 import subprocess
+from collections import deque
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -42,7 +43,8 @@ def loopback() -> str:
     return next((name for _, name in socket.if_nameindex() if name.startswith("lo")), "lo")
 
 
-_GIVEN_OUT: set[int] = set()
+# The latest ports, which their users may not have bound yet.
+_GIVEN_OUT: deque[int] = deque(maxlen=1000)
 
 
 def free_port() -> int:
@@ -55,6 +57,6 @@ def free_port() -> int:
                 probe.bind(("", port))
             except OSError:
                 continue
-            _GIVEN_OUT.add(port)
+            _GIVEN_OUT.append(port)
             return port
     raise OSError("no port between 20000 and 29000 is free")

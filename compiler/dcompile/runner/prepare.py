@@ -66,7 +66,10 @@ class Prepared:
 
         stand_in = StandIn(name, self.asked)
         files = target(name).files(self.plan(stand_in.job(job), stand_in), Path.cwd())
-        return rehearse(name, files, stage, stand_in.folders)
+        tasks = rehearse(name, files, stage, stand_in.folders)
+        if any(index >= job.machines for task in tasks for index in task.machines):
+            raise CannotRun("a patch adds machines, which cannot be rehearsed; set nodes or roles")
+        return tasks
 
 
 @dataclass(frozen=True)
