@@ -105,6 +105,8 @@ class Offer:
     # Whether the platform's own list of variables delivers this value as it is, and how many fit.
     carries: Callable[[str], bool] = is_inert
     max_env: int | None = None
+    # Those that a patch adds to that list.
+    patched_variables: tuple[str, ...] = ()
 
     torchrun: tuple[str, ...] = ("torchrun",)
     # Words put before each process that a launcher starts.

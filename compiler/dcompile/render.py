@@ -45,6 +45,7 @@ def _environment(quote: Callable[[Any], str]) -> SandboxedEnvironment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
         auto_reload=False,
+        optimized=False,  # the templates have no constants to fold
     )
     environment.filters |= {"block": block, "nested": nested, "items": items}
     return environment

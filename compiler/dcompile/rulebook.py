@@ -83,6 +83,7 @@ _WARNINGS = {
     "job-key-in-env": "A key of the job has landed in `env`.",
     "machine-retiring": "The machine has a retirement date after the catalogue's.",
     "many-problems": "A job has more problems than are shown.",
+    "no-jobs": "`build` finds no job, and so would remove every rendered file.",
     "not-elastic": "The target runs an elastic range at its maximum.",
     "ray-ports": "Ray needs ports that the target does not promise.",
     "ray-unauthenticated": "Ray runs with authentication turned off.",

@@ -32,7 +32,8 @@ def compared(work: str, ours: float, peer: str, theirs: float, most: float | Non
 
 
 def compiling(file: Path) -> Command:
-    return [DCOMPILE, file, "--target", "k8s"]
+    # From the peers' environment: the cloud SDKs in .venv add to every start of Python.
+    return [peers.program("dcompile"), file, "--target", "k8s"]
 
 
 def built_project(folder: Path, count: int) -> list[Path]:

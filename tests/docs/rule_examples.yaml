@@ -40,6 +40,7 @@ missing-unit: {job: "resources: {memory: 16}"}
 missing-value: {job: "image: ???"}
 name-length: {job: "name: a-name-that-is-just-too-long-once-the-index-of-a-pod-is-added\nnodes: 16"}
 no-machine: {target: azureml, job: "resources: {gpu: T4, memory: 900Gi}"}
+no-jobs: {job: "nodes: 2", files: {dcompile.yaml: "jobs: ['job/*.yaml']"}, command: [build]}
 not-a-job: {job: "defaults: [notes]", files: {notes.yaml: "nodes=2"}}
 not-elastic: {target: vertex, job: "nodes: 2:4"}
 outside-project: {target: azureml, job: "code: ..", files: {dcompile.yaml: "targets: [azureml]"}}

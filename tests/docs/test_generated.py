@@ -1,6 +1,7 @@
 """The reference pages are made from the schemas and the code, and each rule's example is run."""
 
 import json
+import re
 from pathlib import Path
 
 import yaml
@@ -113,8 +114,9 @@ def rule_section(folder, name, example):
         "--target",
         example.get("target", "k8s"),
     ]
-    found = json.loads(folder.cli(*words, "--output-format", "json").out)
-    assert (name, RULES[name].severity) in [(d["rule"], d["severity"]) for d in found], found
+    words = example.get("command", words)
+    found = re.findall(r"(?m)^\S.*?: (error|warning): .* \[([\w-]+)\]$", folder.cli(*words).err)
+    assert (RULES[name].severity, name) in found, found
     assert len(found) == 1 or name == "many-problems", found
     lines = folder.cli(*words).err.splitlines()[:-1]
     printed = "\n".join(

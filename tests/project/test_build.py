@@ -86,6 +86,7 @@ def test_it_removes_only_what_it_wrote(project):
         "rendered/vertex/b/notes.md": b"x",
         "rendered/vertex/copy/config.yaml": copy,
     }
+    theirs |= {"rendered/vertex/b/config.yaml": b"mine", "rendered/vertex/b/request.json": b"{}"}
     theirs |= {"rendered/hostfile/b/hostfile": b"taken over", "outside/config.yaml": copy}
     project.write(theirs)
     (project / "rendered/vertex/link").symlink_to("../../outside")
@@ -96,7 +97,7 @@ def test_it_removes_only_what_it_wrote(project):
     (project / "jobs/b.yaml").unlink()
     assert project.cli("build").status == 0
     assert {name: (project / name).read_bytes() for name in theirs} == theirs
-    assert os.listdir("rendered/vertex/b") == ["notes.md"]
+    assert os.listdir("rendered/hostfile/b") == ["hostfile"]
 
 
 @pytest.mark.parametrize("obstacle", ["file", "linked file", "linked folder"])
@@ -204,6 +205,21 @@ def test_a_job_needs_targets_unless_it_declines_them(project):
     assert "has no targets" in project.cli("build").err
     project.write({"conf/size/s.yaml": "# @package _global_\ntargets: []"})
     assert (project.cli("build").status, os.listdir("rendered")) == (0, [".dcompile-files"])
+
+
+def test_a_slip_does_not_turn_a_built_job_into_a_base(project):
+    project.job("defaults: [a, _self_]\nname: b\nparams: {x: 1}", file="jobs/b.yaml")
+    project.job("name: a\nargs: ['${params.x}']", file="jobs/a.yaml")
+    assert (project.cli("check", "jobs/a.yaml").status, project.cli("build").status) == (1, 1)
+    assert (project / "rendered/vertex/a/config.yaml").exists()
+
+
+def test_a_project_without_jobs_warns(project):
+    os.rename("jobs", "job")
+    assert "[no-jobs]" in project.cli("build", "--strict").err
+    assert (project / "rendered/vertex/a/config.yaml").exists()
+    project.write({"dcompile.yaml": "targets: [k8s]\njobs: [job/*.yaml]\nconfig_dirs: [conf, job]"})
+    assert "built 2 jobs" in project.cli("build").err
 
 
 def test_groups_and_bases_among_the_jobs_are_not_jobs(project):

@@ -62,6 +62,13 @@ def test_a_job_outside_the_pattern_is_checked_even_if_it_does_not_parse(project)
     assert "[yaml-syntax]" in project.cli("check", "draft.yaml").err
 
 
+def test_a_job_on_one_line_is_a_job(project):
+    project.write(
+        {"draft.json": json.dumps({"image": "a", "name": "d", "command": "b", "nodes": 0})}
+    )
+    assert project.cli("check", "draft.json").status == 1
+
+
 def test_without_a_project_other_files_are_passed_over_unless_named_alone(folder):
     folder.write(OTHERS)
     folder.job()

@@ -94,6 +94,8 @@ def test_a_resize_is_checked_first_and_then_restarts_in_the_new_shape(folder):
             "nodes=0": "at least 1",
             "resources.memory=8": "no unit",
             "image=a": "cannot change",
+            "resources.memory=1Mi": "already",
+            "resources.memory=900Ti": "has only",
             "nodes=5000": "does not fit",
         }
         for change, says in refusals.items():
@@ -155,6 +157,14 @@ def test_each_node_is_held_to_its_cpus(folder):
     cores = [line.split("] ")[1] for line in folder.spawn("run", "job.yaml").out.splitlines()]
     assert all(core.isdigit() for core in cores)
     assert len(set(cores)) == min(2, len(os.sched_getaffinity(0)))
+
+
+def test_a_shrunk_job_follows_its_new_shape(folder):
+    config = {"train_batch_size": 32000, "train_micro_batch_size_per_gpu": 1}
+    folder.job(nodes=4000, nproc_per_node=8, args=["n=${nodes}"], deepspeed={"config": config})
+    result = folder.cli("run", "job.yaml", "--dry-run")
+    assert re.search(r"--nnodes=(\d+).* n=\1\n", result.out, re.DOTALL)
+    assert ("train_batch_size" in result.out, "train_batch_size" in result.err) == (False, True)
 
 
 def test_a_dry_run_starts_nothing(folder):

@@ -82,6 +82,7 @@ def test_it_starts_in_the_code_folder_and_follows_setup(folder):
     [
         ({"command": LINGER + "true"}, 0),
         ({"command": LINGER + "[ $RANK = 0 ] || exit 9; sleep 300"}, 9),
+        ({"command": LINGER + "kill -9 $PPID; sleep 300", "framework": "custom"}, 137),
         (
             {"command": LINGER + "trap '' TERM; sleep 300", "framework": "custom", "timeout": "2s"},
             124,

@@ -104,6 +104,18 @@ def test_the_other_distributions(folder, text, instances, expected):
     assert body["command"] == "python train.py"
 
 
+def test_the_ray_heads_variables_stay_its_own(folder):
+    folder.job(
+        framework="ray",
+        nodes=2,
+        env={"A": "all", "B": "b"},
+        roles={"head": {"env": {"A": "head", "B": None}}},
+    )
+    body = body_of(folder)
+    assert (body["environmentVariables"]["A"], body["environmentVariables"]["B"]) == ("all", "b")
+    assert "unset B; export A=head; " in body["command"]
+
+
 def test_mounts_and_secrets(folder):
     mounts = {
         "IN": "azureml:a:1",

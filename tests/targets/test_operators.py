@@ -121,6 +121,14 @@ def test_mpijob(folder):
     ] == []
     assert not {"command", "args"} & worker.keys()
     assert "resources" not in launcher
+    assert (
+        pod_templates(spec)[0]["spec"]["tolerations"]
+        == pod_templates(spec)[1]["spec"]["tolerations"]
+    )
+    patch = {"env": [{"name": "MORE", "value": "1"}], "resources": {"limits": {"rdma/ib": 1}}}
+    launcher, worker = containers(spec_of(folder, "mpi", "mpijob", k8s={"container_patch": patch}))
+    assert "-x MORE " in launcher["args"][0]
+    assert ("resources" in launcher, worker["resources"]["limits"]["rdma/ib"]) == (False, 1)
 
 
 def test_rayjob(folder):

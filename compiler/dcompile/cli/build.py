@@ -11,6 +11,7 @@ import contextlib
 import difflib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from dcompile.cli import options
@@ -42,10 +43,16 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"there is no {FILE_NAME} in this folder or above it")
     with _progress() as progress:
         batch = Batch(compiler, output=project.output, progress=progress)
-        results = whole_jobs(batch.compile(project_jobs(project)))
+        results = whole_jobs(batch.compile(project_jobs(project)), project)
     diagnostics = in_order(
         [*batch.diagnostics(results), *_without_targets(batch, project, results)]
     )
+    if not results and "no-jobs" not in project.ignore:
+        problem = Problem(
+            "no-jobs", ("jobs",), "the project has no jobs", "check its `jobs` patterns"
+        )
+        found = project.file.diagnose([problem])
+        diagnostics += [replace(each, severity="error") if args.strict else each for each in found]
     report(diagnostics)
     if has_errors(diagnostics):
         return 1

@@ -85,6 +85,8 @@ def _run(args: argparse.Namespace, prepared: Prepared, folder: Path) -> int:
     opening = f"{doing} as {shape(job)}" + (
         f" in place of {shape(asked)}: {has}" if changed else ""
     )
+    for note in prepared.notes:
+        say(note)
     for secret in job.secrets:
         if secret.variable not in os.environ:
             say(f"warning: the secret {secret.variable} is not in the environment")

@@ -54,7 +54,9 @@ def launch(job: Job, site: Site) -> Launch:
         options += [word for name in forwarded for word in ("-x", name)] if remote else []
     else:
         options = ["-hosts", named] if hosts else ["-ppn", str(job.processes)]
-    if {"--bind-to", "-bind-to"} & set(job.launcher_args) and "--bind-to" in options:
+    if {"--bind-to", "-bind-to"} & {
+        word.partition("=")[0] for word in job.launcher_args
+    } and "--bind-to" in options:
         del options[1:3]
     mpirun = literal("mpirun", "-np", str(world), *options, *job.launcher_args)
     uneven = len({slots for _, slots in hosts}) > 1

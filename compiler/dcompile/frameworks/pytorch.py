@@ -24,7 +24,7 @@ NEEDS = Needs(
 )
 
 _OURS = re.compile(
-    r"--(nnodes|nproc[-_]per[-_]node|node[-_]rank|master[-_](addr|port)|max[-_]restarts|standalone"
+    r"--(nnodes|nproc[\w-]*|node[-_]rank|master[-_](addr|port)|max[-_]restarts|standalone"
     r"|rdzv[-_](backend|endpoint)|module|run[-_]path)|-m|--"
 )
 # Restarted processes must not read the addresses that their forerunners left in the agent's store.

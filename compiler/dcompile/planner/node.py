@@ -35,10 +35,12 @@ class NodeWriter:
     def group(self, role: str, members: Sequence[Member], machine: Machine | None) -> Group:
         """One script for these members. Where they differ, it looks at its node's rank."""
         replicas = sum(member.replicas for member in members)
-        if self.plan.start is Start.DRIVER:
-            members = members[:1]
         wiring = self.wiring(members[0].first)
         parts = [self.part(member, wiring) for member in members]
+        if self.plan.start is Start.DRIVER:
+            return self.driver(
+                Group(role, replicas, members[0].job, machine, self.carried(parts[-1:])), parts[0]
+            )
         env = self.carried(parts)
         bodies = [self.body(part, env) for part in parts]
         group = Group(role, replicas, members[0].job, machine, env)
@@ -52,6 +54,15 @@ class NodeWriter:
                 Block(opening, replace(group, prepare=prepare, command=command).script.steps)
             )
         return replace(group, prepare=wiring.steps, command=(*branches, "fi"))
+
+    def driver(self, group: Group, first: _Part) -> Group:
+        """Only the first node runs a script, so it has to undo the others' variables for itself."""
+        shared = {
+            name: text for name, text in group.env.items() if first.variables.get(name) == (text,)
+        }
+        unset = [f"unset {name}" for name in group.env if name not in first.variables]
+        prepare, command = self.body(first, shared)
+        return replace(group, prepare=(*unset, *prepare), command=command)
 
     def wiring(self, first: int) -> Wiring:
         if self.plan.start is not Start.LAUNCHER or self.plan.meeting is Meeting.MPI:
@@ -69,7 +80,14 @@ class NodeWriter:
             known["NPROC_PER_NODE"] = str(job.processes)
         known |= {mount.variable: folder for mount, _, folder in self.plan.mounts if folder}
         delivered = [secret.variable for secret in job.secrets if not self.offer.secret_address]
-        names = (*job.env, "NPROC_PER_NODE", *known, *self.addresses, *delivered)
+        names = (
+            *job.env,
+            "NPROC_PER_NODE",
+            *known,
+            *self.addresses,
+            *delivered,
+            *self.offer.patched_variables,
+        )
         site = Site(self.offer, self.plan.start, member.first, self.plan.members, names)
         launch = self.framework.launch(job, site)
         variables = {

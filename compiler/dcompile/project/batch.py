@@ -146,9 +146,12 @@ class Batch:
             )
             notes = (("the other job's name", theirs.place),) if theirs else ()
             message = f"{who} are both named {result.name}"
-            problem = Problem(
-                "duplicate-name", ("name",), message, "rename one of them", notes=notes
+            hint = (
+                "make the name differ for each value, or use none in it"
+                if result.path == other.path
+                else "rename one of them"
             )
+            problem = Problem("duplicate-name", ("name",), message, hint, notes=notes)
             yield from self.composed(result).diagnose([problem])
 
 

@@ -23,7 +23,12 @@ def project_jobs(project: Project) -> list[Path]:
         for each in _expanded(pattern)
         for name in glob.glob(each, root_dir=project.root, recursive=True)
     }
-    others = (project.output, *(folder for folder in project.config_dirs if folder != project.root))
+    # A config folder is left out, unless a pattern names it: then jobs and groups share it.
+    named = [project.root / pattern for pattern in project.jobs]
+    others = (
+        project.output,
+        *(f for f in project.config_dirs if not any(p.is_relative_to(f) for p in named)),
+    )
     elsewhere = tuple(f"{folder}{os.sep}" for folder in others)
     paths = {os.path.abspath(f"{project.root}/{name}") for name in names if name.endswith(SUFFIXES)}
     paths -= set(map(str, project.own_files))

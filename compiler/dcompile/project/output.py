@@ -19,6 +19,7 @@ from dcompile.targets.header import GENERATED
 
 INDEX = ".dcompile-files"
 _INDEX_HEADER = "# The files that `dcompile build` wrote, and may remove. Commit this with them.\n"
+_ORIGIN = re.compile(GENERATED + r" (.*)\. Edit that file")
 _ENTRY = re.compile(r"[a-z0-9]+/[a-z][a-z0-9-]*/[A-Za-z][\w.-]*")
 
 
@@ -56,7 +57,7 @@ class OutputFolder:
             return None
 
     def _link_above(self, name: str) -> str | None:
-        folder = name.rpartition("/")[0]
+        folder = _folder(name)
         if folder and folder not in self._is_link:
             self._is_link[folder] = os.path.islink(f"{self.root}/{folder}")
         return (
@@ -70,10 +71,15 @@ class OutputFolder:
         """For replacing. JSON has no header, so the files beside it speak for it."""
         if name in self.listed or name == INDEX or self._has_header(name):
             return True
-        folder = name.rpartition("/")[0]
+        folder = _folder(name)
         return name.endswith(".json") and any(
             self._has_header(f"{folder}/{n}") for n in os.listdir(self.root / folder)
         )
+
+    def origins(self) -> set[str]:
+        """The jobs' files that the listed files were made from."""
+        headers = ((self.read(name) or b"")[:2000].decode(errors="replace") for name in self.listed)
+        return {found[1] for header in headers if (found := _ORIGIN.search(header))}
 
     def compare(self, files: Mapping[str, str]) -> Drift:
         drift = Drift()
@@ -93,11 +99,16 @@ class OutputFolder:
                 drift.blocked[name] = "dcompile did not write it"
         # A file that has lost its header has been taken over by someone else.
         gone = sorted(self.listed - files.keys())
-        drift.left_over = [
+        ours = [name for name in gone if self._has_header(name)]
+        taken = {
+            _folder(n) for n in set(gone) - set(ours) if not n.endswith(".json") and self._mode(n)
+        }
+        headless = [
             n
             for n in gone
-            if self._has_header(n) or (n.endswith(".json") and self.read(n) is not None)
+            if n.endswith(".json") and _folder(n) not in taken and self.read(n) is not None
         ]
+        drift.left_over = headless + ours
         return drift
 
     def apply(self, files: Mapping[str, str], drift: Drift) -> None:
@@ -109,11 +120,7 @@ class OutputFolder:
         for name in drift.left_over:
             (self.root / name).unlink(missing_ok=True)
         self._tidy(
-            {
-                name.rpartition("/")[0]
-                for name in self.listed | files.keys()
-                if not self._link_above(name)
-            }
+            {_folder(name) for name in self.listed | files.keys() if not self._link_above(name)}
         )
         if self.read(INDEX) != _index(files).encode():
             write_file(self.root / INDEX, _index(files))
@@ -128,6 +135,10 @@ class OutputFolder:
                     (self.root / folder / name).unlink()
                 if folder and drafts == names:
                     (self.root / folder).rmdir()
+
+
+def _folder(name: str) -> str:
+    return name.rpartition("/")[0]
 
 
 def _index(names: Iterable[str]) -> str:

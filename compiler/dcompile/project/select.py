@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Sequence
+from functools import cache
 from pathlib import Path
 
 from dcompile.config.decode import read_source
@@ -12,20 +13,31 @@ from dcompile.config.project import Project
 from dcompile.problems import Refusal
 from dcompile.project.batch import Batch, Result, Wholeness
 from dcompile.project.discover import project_jobs
+from dcompile.project.output import OutputFolder
 
 # By its text, since a job that does not parse must still be checked.
 _JOB_KEY = re.compile(r"""(?m)(?:^|\A\{|^\s{1,4}(?="))"?(command|defaults(?=:\s*[\[-]))"?\s*:""")
 
 
-def whole_jobs(results: Sequence[Result], listed: Collection[Path] | None = None) -> list[Result]:
+def whole_jobs(
+    results: Sequence[Result], project: Project | None, listed: Collection[Path] | None = None
+) -> list[Result]:
     """Groups and bases may lie among the jobs. A file that is not `listed` may be anything."""
     used = {path for result in results for path in result.reads}
+
+    @cache
+    def built() -> set[Path]:
+        origins = OutputFolder(project.output).origins() if project else ()
+        return {project.root / origin for origin in origins if project}
 
     def is_job(result: Result) -> bool:
         whole = result.wholeness is Wholeness.JOB
         lacking = result.wholeness is Wholeness.LACKING and result.path not in used
         if listed is None or result.path in listed:
-            return whole or lacking or result.wholeness is Wholeness.MANIFEST
+            # A slip must not turn a job into a part: its manifests would be removed, and pruned.
+            return (
+                whole or lacking or result.wholeness is Wholeness.MANIFEST or result.path in built()
+            )
         # A training program's own Hydra config has a defaults list too, but leads to no command.
         return (
             (whole or lacking)
@@ -59,7 +71,7 @@ def _alone(batch: Batch, files: Sequence[Path], given: int) -> list[Result]:
     """One file that a person names is meant as a job. A hook or a glob names whatever there is."""
     if given == 1 and not os.environ.get("PRE_COMMIT"):
         return batch.compile(files)
-    return whole_jobs(batch.compile([file for file in files if _job_keys(file)]), ())
+    return whole_jobs(batch.compile([file for file in files if _job_keys(file)]), None, ())
 
 
 def _in_project(batch: Batch, project: Project, files: Sequence[Path]) -> list[Result]:
@@ -73,7 +85,7 @@ def _in_project(batch: Batch, project: Project, files: Sequence[Path]) -> list[R
     ]
     everything = any(_stands_for_all(project, file) for file in files)
     # Any of the files may be a base of other jobs, and only composing those tells.
-    results = whole_jobs(batch.compile([*jobs, *strays]), listed)
+    results = whole_jobs(batch.compile([*jobs, *strays]), project, listed)
     folders = [file for file in files if file.is_dir()]
     return [
         result
@@ -91,6 +103,8 @@ def _stands_for_all(project: Project | None, file: Path) -> bool:
 
 def _job_keys(file: Path) -> set[str]:
     try:
-        return set(_JOB_KEY.findall(read_source(file).text))
+        text = read_source(file).text
     except Refusal:
         return set()
+    on_one_line = text.startswith("{") and "\n" not in text.strip()
+    return set(_JOB_KEY.findall(re.sub(r"[{,] *", "\n", text) if on_one_line else text))

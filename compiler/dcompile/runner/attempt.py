@@ -10,7 +10,7 @@ from dcompile.job import Job
 from dcompile.problems import listing
 from dcompile.runner import cause, keeper
 from dcompile.runner.memory import Excess, MemoryWatch
-from dcompile.runner.stage import Task
+from dcompile.runner.stage import CannotRun, Task
 from dcompile.runner.supervisor import Member, Node, Supervisor
 from dcompile.units import gib_text
 
@@ -53,6 +53,14 @@ class Attempt:
         for rank in self.ranks:
             self._retired.add(rank)
             rank.order(keeper.KILL)
+
+    def check_room(self, job: Job) -> None:
+        """Raises CannotRun if a node uses more memory already than `job` would give it."""
+        excess = MemoryWatch(job).excess(
+            {node: task.machines for node, task in list(self.nodes.items())[: job.nodes]}
+        )
+        if excess and job.processes >= self.job.processes:
+            raise CannotRun(f"node {excess.machines[0]} uses {gib_text(excess.peak)} already")
 
     def stop(self, grace: float) -> None:
         self._supervisor.stop(list(self.nodes), grace)

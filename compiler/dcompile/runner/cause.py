@@ -10,8 +10,8 @@ from dcompile.runner.supervisor import Member, Node
 
 # A failing rank closes its sockets before it exits, so the ranks that trip over them can end first.
 _ECHO = re.compile(
-    r"Connection (closed|reset) by (remote )?peer|Broken pipe|DistNetworkError|ncclRemoteError"
-    r"|remote process exited|Failed to recv, got 0 bytes"
+    r"(?i:gloo).*(Connection (closed|reset) by peer|Broken pipe)|DistNetworkError|ncclRemoteError"
+    r"|remote process exited|Connection closed by remote peer|Failed to recv, got 0 bytes"
 )
 # How long an echo waits for its cause to end.
 PATIENCE = 5.0
@@ -36,7 +36,8 @@ def explain(first: Member, members: Sequence[Member]) -> tuple[int, str]:
     if isinstance(first, Node):
         killed = (rank for rank in first.ranks if rank.status != 0 and rank in members)
         first = next((rank for rank in killed if _ERROR.search(rank.last_words)), first)
-    if _CUDA_MEMORY.search(first.last_words):
+    errors = _ERROR.findall(first.last_words)
+    if _CUDA_MEMORY.search(errors[-1] if errors else first.last_words[-1000:]):
         advice = "more host memory would not help; try a smaller batch"
         return status, f"{first.label} ran out of CUDA memory (status {status}): {advice}"
     if status - 128 in set(signal.Signals):
@@ -44,7 +45,6 @@ def explain(first: Member, members: Sequence[Member]) -> tuple[int, str]:
             status,
             f"{first.label} was killed by {signal.Signals(status - 128).name} (status {status})",
         )
-    errors = _ERROR.findall(first.last_words)
     return status, f"{first.label} failed with status {status}" + (
         f": {errors[-1][:300]}" if errors else ""
     )

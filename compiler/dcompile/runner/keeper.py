@@ -26,7 +26,7 @@ _SET_CHILD_SUBREAPER = 36
 
 
 def main(path: str, kind: str, command: list[str]) -> int:
-    _adopt_orphans()
+    adopt_orphans()
     if os.getpgrp() != os.getpid():
         os.setpgid(0, 0)
     # Signals for the group are meant for the command. A handler, unlike SIG_IGN, is not inherited.
@@ -48,7 +48,7 @@ def main(path: str, kind: str, command: list[str]) -> int:
     _tell(link, str(status).encode())
     # Until it is released the launcher sees a live rank, and so kills none of the others.
     listener.join()
-    _kill_descendants()
+    kill_descendants()
     return status
 
 
@@ -92,11 +92,11 @@ def _obey(link: socket.socket, ordered: threading.Event) -> None:
             os.killpg(0, signal.SIGTERM)
         if order == RELEASE:
             return
-    _kill_descendants()
+    kill_descendants()
     os.killpg(0, signal.SIGKILL)
 
 
-def _adopt_orphans() -> None:
+def adopt_orphans() -> None:
     """On Linux, a process that detaches itself still stays below this one."""
     if sys.platform == "linux":
         with contextlib.suppress(ImportError, OSError):
@@ -105,7 +105,7 @@ def _adopt_orphans() -> None:
             ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def _kill_descendants() -> None:
+def kill_descendants() -> None:
     """Each round's orphans become the next round's children."""
     for _ in range(1000):
         children = _children()

@@ -22,6 +22,7 @@ from dcompile.problems import Problem
 from dcompile.runner import local
 from dcompile.runner.fit import Fit, fit
 from dcompile.runner.hardware import Hardware
+from dcompile.runner.shrunk import as_shrunk, pins
 from dcompile.runner.stage import CannotRun, Stage, Task
 from dcompile.runner.stand_in import StandIn
 from dcompile.targets import Platform, target
@@ -40,6 +41,7 @@ class Prepared:
     fit: Fit
     warnings: list[Diagnostic]
     restarts: int  # those that are the runner's to make
+    notes: list[str]  # on what else shrinking changed
 
     @property
     def job(self) -> Job:
@@ -97,9 +99,13 @@ class Source:
         job = _with_installed_mpi(job)
         by_launcher = self.target and Feature.RESTARTS not in plan.offer.honours
         restarts = 0 if by_launcher else job.max_restarts
-        return Prepared(
-            self, tuple(overrides), loaded, job, fit(job, self.hardware), diagnostics, restarts
-        )
+        fitted = fit(job, self.hardware)
+        notes: list[str] = []
+        if fitted.shrunk:
+            again = load(self.compiler.workspace, self.path, (*overrides, *pins(fitted.job))).job
+            smaller, notes = as_shrunk(fitted.job, again and (again.local or again))
+            fitted = fitted._replace(job=smaller)
+        return Prepared(self, tuple(overrides), loaded, job, fitted, diagnostics, restarts, notes)
 
 
 def _check_installed(job: Job) -> None:

@@ -15,6 +15,7 @@ from dcompile.runner.fit import shape
 from dcompile.runner.local import Local
 from dcompile.runner.memory import Excess
 from dcompile.runner.prepare import Prepared
+from dcompile.runner.shrunk import pins
 from dcompile.runner.stage import CannotRun
 
 KEYS = ("nodes", "nproc_per_node", "resources.memory", "resources.cpu", "resources.gpu")
@@ -46,29 +47,25 @@ def plan_change(current: Prepared, nodes: int, words: Sequence[str]) -> Change:
         asked.setdefault("nproc_per_node", "null")
     if not asked:
         return Change(current, nodes, restart=False)
+    # A job that was shrunk goes on from the shape that it runs in.
+    pinned = pins(job) if current.fit.shrunk else []
     new = current.source.prepare(
-        [*current.overrides, *_pins(current), *(f"{k}={v}" for k, v in asked.items())]
+        [*current.overrides, *pinned, *(f"{k}={v}" for k, v in asked.items())]
     )
     if new.fit.shrunk:
         raise CannotRun(
             f"{shape(new.asked)} does not fit this machine, which has room for {shape(new.job)}"
         )
+    if (
+        "resources.memory" in asked
+        and (new.job.resources.memory or 0) > psutil.virtual_memory().total
+    ):
+        raise CannotRun(
+            f"this machine has only {units.gib_text(psutil.virtual_memory().total)} of memory"
+        )
     new.plan(new.job, Local())
     nodes = new.job.nodes if "nodes" in asked else nodes
     return Change(new, nodes, restart=_shape_of(new.job) != _shape_of(job))
-
-
-def _pins(current: Prepared) -> list[str]:
-    """A job that was shrunk goes on from the shape that it runs in."""
-    job = current.job
-    if not current.fit.shrunk:
-        return []
-    nodes = f"{job.min_nodes}:{job.nodes}" if job.min_nodes else job.nodes
-    return [
-        f"nodes={nodes}",
-        f"nproc_per_node={job.processes}",
-        f"resources.gpu={job.resources.gpus}",
-    ]
 
 
 def _shape_of(job: Job) -> object:

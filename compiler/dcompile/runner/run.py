@@ -62,7 +62,7 @@ class Run:
         with self.control:
             self.supervisor.watch(self.control.server, self.control.accept)
             ending = self.set_up() or self.attempts()
-        if self.advice:
+        if self.advice and not ending.excess:
             say(f"put this in the job: {self.advice.replace('=', ': ')}")
         say(f"the logs are in {self.record.folder}")
         message = ending.message if ending.status else f"{ending.message} in {self.status()['up']}"
@@ -83,6 +83,11 @@ class Run:
         if state is None:
             attempt.stop(self.grace)
             return ending if ending.status else Ending(0, "setup ended the job")
+        for name in state.exported:
+            if any(
+                role.job.env.get(name) != self.job.env.get(name) for role in self.job.roles.values()
+            ):
+                say(f"warning: setup runs once here, so its {name} replaces a role's own")
         self.after_setup = state
         return None
 
@@ -168,6 +173,7 @@ class Run:
     def resize(self, attempt: Attempt, request: Request) -> Ending | None:
         try:
             change = plan_change(self.prepared, self.nodes, request.words)
+            attempt.check_room(change.prepared.job)
         except (CannotRun, CompileError) as error:
             request.answer({"refused": str(error), "invalid": isinstance(error, CompileError)})
             return None

@@ -73,6 +73,7 @@ class Supervisor:
         self._server = socket.socket(socket.AF_UNIX)
 
     def __enter__(self) -> Supervisor:
+        keeper.adopt_orphans()  # for what is left when a keeper itself is killed
         self._server.bind(str(self.folder / "keepers"))
         self._server.listen(socket.SOMAXCONN)
         self.watch(self._server, self._accept)
@@ -85,6 +86,7 @@ class Supervisor:
 
     def __exit__(self, *unused: object) -> None:
         self.kill(list(self._nodes.values()))
+        keeper.kill_descendants()
         self._server.close()
         self._selector.close()
         for number, handler in self._handlers.items():

@@ -16,16 +16,31 @@ _IMPLEMENTATIONS = {"openmpi": "OpenMPI", "mpich": "MPICH", "intel": "Intel"}
 
 
 def offer(job: Job) -> Offer:
+    env = job.section("k8s").get("container_patch", {}).get("env")
+    names = [
+        item["name"]
+        for item in (env if isinstance(env, list) else ())
+        if isinstance(item, dict) and "name" in item
+    ]
     return replace(
         base_offer(job, "an MPIJob"),
         native={Meeting.MPI: Start.DRIVER},
         wired=frozenset(),
         pools=True,
+        patched_variables=tuple(map(str, names)),
     )
 
 
 def check(plan: Plan) -> Iterator[Problem]:
-    return check_name(plan.job, "an MPIJob", 54, plan.job.nodes)
+    job = plan.job
+    yield from check_name(job, "an MPIJob", 54, job.nodes)
+    by_name = job.section("mpi").get("implementation", "openmpi") == "openmpi"
+    if by_name and "envFrom" in job.section("k8s").get("container_patch", {}):
+        message = "ssh drops the pod's environment, so envFrom does not reach the ranks"
+        hint = "use secrets, or name each variable in launcher_args: [-x, NAME]"
+        yield Problem(
+            "setting-ignored", ("k8s", "container_patch", "envFrom"), message, hint, at_key=True
+        )
 
 
 def objects(plan: Plan) -> list[str]:

@@ -73,6 +73,7 @@ def pod_template(
     """`spec` holds fields of the pod that the kind decides, and `amend` is the kind's own patch."""
     job, settings = group.job, group.job.section("k8s")
     *shell, script = group.script.argv()
+    is_launcher = group.role == "launcher"
     mounts, sources = volumes.mounts_and_volumes(plan)
     text = render(
         "k8s/pod.yaml.j2",
@@ -83,7 +84,8 @@ def pod_template(
         priority_class=settings.get("priority_class"),
         pull_secrets=settings.get("image_pull_secrets"),
         node_selector=placement.node_selector(job, group.machine),
-        tolerations=placement.tolerations(job),
+        # A launcher asks for no GPU, but the job's selector may still send it to their nodes.
+        tolerations=placement.tolerations(plan.job if is_launcher else job),
         container=container,
         image=job.image,
         workdir=job.workdir,
@@ -108,6 +110,7 @@ def pod_template(
     pod = merged(read_yaml(text), amend or {}, by_name=True)
     containers = pod["spec"]["containers"]
     for patch in container_patches:
+        patch = {**patch, "resources": None} if is_launcher else patch
         containers[0] = merged(containers[0], patch, by_name=True)
     for patch in pod_patches:
         pod = merged(pod, patch, by_name=True)

@@ -57,6 +57,13 @@ def check(plan: Plan) -> Iterator[Problem]:
     if any(secret.variable == _TOKEN for secret in job.secrets):
         message = "the operator makes a RayJob's token itself, so this secret is ignored"
         yield Problem("setting-ignored", ("secrets", _TOKEN), message, at_key=True)
+    for key in ("head_args", "worker_args"):
+        options = job.section("ray").get(key, "")
+        if found := re.search(r"(?<!\S)(--port|--dashboard-port|-[A-Za-z])\b", options):
+            hint = "use long options, and set ports with ray.port and ray.dashboard_port"
+            yield Problem(
+                "invalid-value", ("ray", key), f"a RayJob cannot take {found[1]} here", hint
+            )
     if "worker_args" in job.section("ray") and len(plan.groups) == 1:
         yield Problem(
             "setting-ignored", ("ray", "worker_args"), "the job has no node beside the head"

@@ -1,0 +1,49 @@
+"""Keep the rest of a job in step with its shape, once that has been shrunk."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from dcompile.job import Job
+
+_BATCH, _MICRO = "train_batch_size", "train_micro_batch_size_per_gpu"
+
+
+def pins(job: Job) -> list[str]:
+    """The overrides that ask for the shape that the job runs in."""
+    nodes = f"{job.min_nodes}:{job.nodes}" if job.min_nodes else job.nodes
+    return [
+        f"nodes={nodes}",
+        f"nproc_per_node={job.processes}",
+        f"resources.gpu={job.resources.gpus}",
+    ]
+
+
+def as_shrunk(fitted: Job, composed: Job | None) -> tuple[Job, list[str]]:
+    """Take the words from the job `composed` with its pins, so that `${nodes}` is true."""
+    again = composed or fitted
+    own = {
+        id(role.job): again.roles[name].job
+        for name, role in fitted.roles.items()
+        if name in again.roles
+    }
+    config = again.section("deepspeed").get("config")
+    changed, notes = {}, []
+    if isinstance(config, dict):
+        if isinstance(config.get(_BATCH), int) and isinstance(config.get(_MICRO), int):
+            config = {key: value for key, value in config.items() if key != _BATCH}
+            notes.append(f"{_BATCH} is left to DeepSpeed, to follow from the fewer processes")
+        changed["deepspeed"] = {**fitted.section("deepspeed"), "config": config}
+
+    def in_step(job: Job) -> Job:
+        words = own.get(id(job), again)
+        return replace(
+            job,
+            command=words.command,
+            args=words.args,
+            env=words.env,
+            setup=words.setup,
+            sections={**job.sections, **changed},
+        )
+
+    return fitted.everywhere(in_step), notes
