@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-_TOKEN = re.compile(
+from dcompile.patterns import lazy
+
+_TOKEN = lazy(
     r"(?<![A-Za-z0-9])(?:"
     r"hf_[A-Za-z0-9]{30,}"
     r"|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
@@ -18,28 +20,28 @@ _TOKEN = re.compile(
     r"|(?<=AccountKey=)[\w+/=]{20,}|(?<=[?&]sig=)[\w%+/=]{20,}"
     r")"
 )
-_URL_PASSWORD = re.compile(r"://[^\s/:@]{0,100}:(?!\$[{A-Z])([^\s/@]{3,200})@")
+_URL_PASSWORD = lazy(r"://[^\s/:@]{0,100}:(?!\$[{A-Z])([^\s/@]{3,200})@")
 _NAME = (
     r"(?:TOKEN|SECRET|PASSWORD|PASSWD|[_-]PASS|PASSPHRASE"
     r"|(?:API|ACCESS|SECRET|PRIVATE|ACCOUNT|STORAGE|WANDB|OPENAI)[_-]?KEY)"
 )
-_SECRET_NAME = re.compile(_NAME + r"\Z", re.IGNORECASE)
+_SECRET_NAME = lazy(_NAME + r"\Z", re.IGNORECASE)
 # A name and what follows it on a line: in YAML, in a Kubernetes list, or as a flag.
-_NAMED = re.compile(
+_NAMED = lazy(
     rf"([\w-]{{0,40}}{_NAME})[\"']?(?:, value:| ?[:=]|(?= [^\s-]))"
     r" *(?:\"([^\"]*)|'([^']*)|([^\s,}]+))",
     re.IGNORECASE,
 )
-_BLOCK_VALUE = re.compile(rf"\s*([\w-]{{0,40}}{_NAME}): +([^\"'#]+?)\s*(?:#|\Z)", re.IGNORECASE)
-_LOGIN = re.compile(r"\blogin +([0-9a-f]{40})\b")
+_BLOCK_VALUE = lazy(rf"\s*([\w-]{{0,40}}{_NAME}): +([^\"'#]+?)\s*(?:#|\Z)", re.IGNORECASE)
+_LOGIN = lazy(r"\blogin +([0-9a-f]{40})\b")
 # A tokenizer's special tokens are not passwords.
-_VOCABULARY = re.compile(r"(?:^|[_-])(?:[BE]OS|PAD|UNK|SEP|CLS|MASK|STOP|START|END)[_-]TOKEN", re.I)
+_VOCABULARY = lazy(r"(?:^|[_-])(?:[BE]OS|PAD|UNK|SEP|CLS|MASK|STOP|START|END)[_-]TOKEN", re.I)
 # A path, a reference, a placeholder or a setting.
-_HARMLESS = re.compile(
+_HARMLESS = lazy(
     r"/[a-z]+/|[~.]+/|[<\[]|\$[{(A-Z_]|\w+://|projects/|arn:"
     r"|(?:disabled|enabled|required|optional)\Z"
 )
-_A_NAME = re.compile(r"[a-z]+[0-9]?(?:-[a-z]+[0-9]?)+")
+_A_NAME = lazy(r"[a-z]+[0-9]?(?:-[a-z]+[0-9]?)+")
 
 
 def is_credential(name: str, value: str) -> bool:

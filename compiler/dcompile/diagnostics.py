@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from dcompile.credentials import credentials_in, mask
 from dcompile.problems import Place
@@ -17,8 +17,7 @@ _WIDTH = 120
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "36", "hint": "1;32", "bold": "1"}
 
 
-@dataclass(frozen=True)
-class Excerpt:
+class Excerpt(NamedTuple):
     """One line of a source, ready to print, and the part of it to underline."""
 
     file: str | None

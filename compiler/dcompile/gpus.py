@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from dcompile.job import Gpu
+from dcompile.patterns import lazy
 from dcompile.problems import BadValue, shown
 
 # A family's name stands for any of its variants.
@@ -37,8 +38,8 @@ _SPELLINGS = {re.sub("-", "", model): model for model in MODELS} | {
     "L424GB": "L4",
 }
 _NOISE = {"NVIDIA", "TESLA", "AMD", "INSTINCT", "SXM", "SXM2", "SXM4", "SXM5", "PCIE"}
-_REQUEST = re.compile(r"(?:([A-Za-z][A-Za-z0-9_. -]{0,60}?) ?(?:: ?|\Z))?([0-9]{1,9})?")
-_TIMES = re.compile(r"([0-9]{1,3}) ?[x*:] ?([a-z].*)|(.+?) ?[x* ] ?([0-9]{1,2})", re.IGNORECASE)
+_REQUEST = lazy(r"(?:([A-Za-z][A-Za-z0-9_. -]{0,60}?) ?(?:: ?|\Z))?([0-9]{1,9})?")
+_TIMES = lazy(r"([0-9]{1,3}) ?[x*:] ?([a-z].*)|(.+?) ?[x* ] ?([0-9]{1,2})", re.IGNORECASE)
 
 
 def model_named(text: str) -> str:

@@ -6,9 +6,10 @@ import re
 from collections.abc import Sequence
 from itertools import dropwhile, pairwise, takewhile
 
+from dcompile.patterns import lazy
 from dcompile.shell import ASSIGNMENT, KEYWORDS, read_shell
 
-PYTHON = re.compile(r"python[0-9.]*")
+PYTHON = lazy(r"python[0-9.]*")
 
 _PROGRAMS = "torchrun deepspeed dlrover-run horovodrun mpirun mpiexec mpiexec.hydra srun".split()
 _PROGRAMS += "accelerate-launch composer ds".split()

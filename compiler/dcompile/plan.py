@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
+from types import MappingProxyType
+from typing import NamedTuple
 
 from dcompile.job import Job, Member, Mount, Secret
 from dcompile.machines.catalogue import Machine
@@ -52,11 +54,10 @@ class Feature(Enum):
     RESTARTS = "max_restarts"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Wiring:
+class Wiring(NamedTuple):
     """How a node comes to have some variables: from the platform's list, or from shell lines."""
 
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = MappingProxyType({})
     steps: tuple[Step, ...] = ()
 
 
@@ -115,8 +116,7 @@ class Offer:
     ray_options: Callable[[int], tuple[Word, ...]] = lambda first: ()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Site:
+class Site(NamedTuple):
     """What a framework is told when it is asked how to launch some nodes."""
 
     offer: Offer
@@ -126,11 +126,10 @@ class Site:
     variables: tuple[str, ...]  # the names of all that the processes must find
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Launch:
+class Launch(NamedTuple):
     """A framework's part of one node's script."""
 
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = MappingProxyType({})
     before_setup: tuple[Step, ...] = ()
     after_setup: tuple[Step, ...] = ()
     # Turns the command of one process into the parts of the command that starts them all.

@@ -9,6 +9,7 @@ from functools import lru_cache
 from itertools import takewhile
 
 from dcompile import limits
+from dcompile.patterns import lazy
 
 KEYWORDS = frozenset(
     ("!", "{", "}", "if", "then", "elif", "else", "fi", "do", "done", "while", "until", "time")
@@ -19,20 +20,20 @@ _BUILTINS = frozenset(
     "function kill let local printf pwd read readonly return select set shift shopt source test "
     "trap type ulimit umask unset wait".split()
 )
-ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*\+?=")
+ASSIGNMENT = lazy(r"[A-Za-z_][A-Za-z0-9_]*\+?=")
 
 _JOINING = ("&&", "||", "|")
-_SPACE = re.compile(r"(?:[ \t]|\\\n)+")
-_HEREDOC = re.compile(r"<<(-?)[ \t]*((?:'[^']*'|\"[^\"]*\"|[^\s;&|<>()'\"])+)")
-_REDIRECT = re.compile(r"[0-9]{0,2}(?:<<<|&>>?|>>|[<>][&|]?)(?!\()")
-_OPERATOR = re.compile(r"&&|\|\||\|&|[;&|()\n]")
-_LITERAL = re.compile(r"[^ \t\n;&|()<>'\"`\\$]+")
-_IN_DOUBLE_QUOTES = re.compile(r'[^"`\\$]+')
-_FUNCTION = re.compile(r"(?:function +[\w:.-]+ *(?:\(\))?|[\w:.-]+ *\(\))\s*(?=\{)")
+_SPACE = lazy(r"(?:[ \t]|\\\n)+")
+_HEREDOC = lazy(r"<<(-?)[ \t]*((?:'[^']*'|\"[^\"]*\"|[^\s;&|<>()'\"])+)")
+_REDIRECT = lazy(r"[0-9]{0,2}(?:<<<|&>>?|>>|[<>][&|]?)(?!\()")
+_OPERATOR = lazy(r"&&|\|\||\|&|[;&|()\n]")
+_LITERAL = lazy(r"[^ \t\n;&|()<>'\"`\\$]+")
+_IN_DOUBLE_QUOTES = lazy(r'[^"`\\$]+')
+_FUNCTION = lazy(r"(?:function +[\w:.-]+ *(?:\(\))?|[\w:.-]+ *\(\))\s*(?=\{)")
 _CLOSED = {
-    "'": re.compile(r"'([^']*)'"),
-    "`": re.compile(r"`((?:[^`\\]|\\.)*)`", re.DOTALL),
-    "$'": re.compile(r"\$'((?:[^'\\]|\\.)*)'", re.DOTALL),
+    "'": lazy(r"'([^']*)'"),
+    "`": lazy(r"`((?:[^`\\]|\\.)*)`", re.DOTALL),
+    "$'": lazy(r"\$'((?:[^'\\]|\\.)*)'", re.DOTALL),
 }
 
 

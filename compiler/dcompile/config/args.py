@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from dcompile.config.nodes import TRUE, Node, kind_of
 from dcompile.job import Arg
+from dcompile.patterns import lazy
 from dcompile.problems import Key, Problem, dotted, shown
 
-_SPACE = re.compile(r"\s")
-_HYDRA_BARE = re.compile(r"[\w/\-+.$%*@?|:]+")
+_SPACE = lazy(r"\s")
+_HYDRA_BARE = lazy(r"[\w/\-+.$%*@?|:]+")
 
 
 class _Option(NamedTuple):

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
-
 from dcompile.config.nodes import Node
+from dcompile.patterns import lazy
 from dcompile.problems import Key, Problem, Refusal
 
-_VARIABLE = re.compile(
+_VARIABLE = lazy(
     r"\$\{([#!]?)([A-Za-z_][A-Za-z0-9_]*|[0-9]+|[@*#])(\}|\[[@*]\]|:?[-=+?]|[%#/^,]|:[0-9])"
 )
 

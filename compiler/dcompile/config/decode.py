@@ -8,6 +8,7 @@ import stat
 from pathlib import Path
 
 from dcompile import limits
+from dcompile.patterns import lazy
 from dcompile.problems import Source, refusal
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
@@ -19,9 +20,9 @@ _MARKS = (
 )
 _USUAL_SIZE = 2**15
 _SAVE = "save it as UTF-8"
-_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
+_CONTROL = lazy("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 # JSON that YAML reads differently: a surrogate pair, or one of these characters unescaped.
-_JSON_ONLY = re.compile(
+_JSON_ONLY = lazy(
     r"\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})|\\.|([\x7f-\x9f\u2028\u2029\ufffe\uffff])",
     re.IGNORECASE,
 )

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field
 
 from dcompile.config.nodes import MISSING, Node, kind_of
 from dcompile.config.overrides import Override
+from dcompile.patterns import lazy
 from dcompile.problems import Place, refusal, shown
 
 Option = str | tuple[str, ...] | None
 
 _EXAMPLE = "write defaults: [_self_, hardware: small]"
-_RESOLVER = re.compile(r"\$\{\s*([^{}:]*):|\}[^{}]*:")
+_RESOLVER = lazy(r"\$\{\s*([^{}:]*):|\}[^{}]*:")
 
 
 @dataclass(frozen=True)

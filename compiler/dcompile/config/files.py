@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from dcompile.config.decode import read_source
 from dcompile.config.nodes import Node, kind_of
 from dcompile.config.reader import Parsed, only_document, parse
+from dcompile.patterns import lazy
 from dcompile.problems import Problem, Source, refusal
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
-_PACKAGE = re.compile(r"#+\s*@package\s+(\S+)")
+_PACKAGE = lazy(r"#+\s*@package\s+(\S+)")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

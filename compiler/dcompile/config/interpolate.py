@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple, cast
 
 from dcompile import limits
 from dcompile.config.collisions import explain_collision
 from dcompile.config.nodes import MISSING, Budget, Node, kind_of, too_deep, too_long
+from dcompile.patterns import lazy
 from dcompile.problems import Key, Problem, Refusal, closest, dotted, refusal
 
 _PATH = r"\.*[\w-]+(?:\.[\w-]+|\[[\w-]+\])*"
-_OPENING = re.compile(rf"(?<!\\)(\\*)\$\{{(?:({_PATH})\}})?")
-_STEP = re.compile(r"[^.\[\]]+")
+_OPENING = lazy(rf"(?<!\\)(\\*)\$\{{(?:({_PATH})\}})?")
+_STEP = lazy(r"[^.\[\]]+")
 
 
 class Found(NamedTuple):

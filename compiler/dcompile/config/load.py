@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dcompile import limits, units
 from dcompile.config.args import read_args
@@ -46,8 +46,7 @@ _RESOURCES: dict[str, Callable[[str], Any]] = {
 }
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Loaded:
+class Loaded(NamedTuple):
     composed: Composed
     project: Project | None
     job: Job | None  # None if too little is known of it to run the rules

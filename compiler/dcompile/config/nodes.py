@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dcompile import limits
+from dcompile.patterns import lazy
 from dcompile.problems import Key, Place, Refusal, refusal
 
 MISSING = "???"
@@ -14,9 +15,9 @@ TRUE = ("true", "True", "TRUE")
 FALSE = ("false", "False", "FALSE")
 NULL = ("null", "Null", "NULL")
 
-_INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
-_RADIX = re.compile(r"0o[0-7]{1,100}|0x[0-9a-fA-F]{1,100}")
-_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]{1,100}(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?")
+_INTEGER = lazy(r"[-+]?[0-9]{1,100}")
+_RADIX = lazy(r"0o[0-7]{1,100}|0x[0-9a-fA-F]{1,100}")
+_FLOAT = lazy(r"[-+]?(\.[0-9]+|[0-9]{1,100}(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?")
 
 
 class Node:

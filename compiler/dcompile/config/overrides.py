@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 from dcompile import limits
 from dcompile.config.nodes import NULL, Node, too_long
 from dcompile.config.reader import only_document, parse
+from dcompile.patterns import lazy
 from dcompile.problems import Place, Refusal, Source, refusal, shown
 
-_SHAPE = re.compile(r"(~|\+\+|\+|)([^\s=@~+][^\s=@]*)(?:@([\w.-]*))?(=|\Z)")
+_SHAPE = lazy(r"(~|\+\+|\+|)([^\s=@~+][^\s=@]*)(?:@([\w.-]*))?(=|\Z)")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -21,6 +21,7 @@ from dcompile import limits
 from dcompile.config.collisions import explain_collision
 from dcompile.config.interpolate import text_of
 from dcompile.config.nodes import MISSING, Node, too_deep, too_long
+from dcompile.patterns import lazy
 from dcompile.problems import Key, Problem, Refusal, listing, refusal, shown
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 # The parser is pure Python, and takes about a second for this much.
 _LONGEST = 50_000
-_EXPRESSION = re.compile(r"(?<!\\)\$\{[^}\n]*\}*")
+_EXPRESSION = lazy(r"(?<!\\)\$\{[^}\n]*\}*")
 _ARGUMENTS = {
     "oc.env": (1, 2),
     "oc.select": (1, 2),

@@ -12,11 +12,12 @@ from dcompile import limits
 from dcompile.config.interpolate import Found, Resolver
 from dcompile.config.nodes import Node, kind_of
 from dcompile.config.overrides import Override, parse_override
+from dcompile.patterns import lazy
 from dcompile.problems import Place, Refusal, Source, refusal, shown
 
 Axis = tuple[Override, ...]
 
-_TOKEN = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*"|[][{}(),]""", re.DOTALL)
+_TOKEN = lazy(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*"|[][{}(),]""", re.DOTALL)
 
 
 def split_commas(text: str) -> list[str]:

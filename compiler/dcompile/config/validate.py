@@ -14,14 +14,15 @@ from dcompile.config import schema as schemas
 from dcompile.config.formats import FORMATS
 from dcompile.config.nodes import Node
 from dcompile.config.schema import Schema
+from dcompile.patterns import lazy
 from dcompile.problems import BadValue, Key, Problem, dotted
 
 _SWITCH = dict.fromkeys(("true", "yes", "on", "y", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "n", "0"), False
 )
-_INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
+_INTEGER = lazy(r"[-+]?[0-9]{1,18}")
 # No process can be given a NUL, and no file can hold half a surrogate pair.
-_UNSENDABLE = re.compile("[\x00\ud800-\udfff]")
+_UNSENDABLE = lazy("[\x00\ud800-\udfff]")
 
 
 @dataclass(eq=False, repr=False)

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-from typing import Protocol, cast
+from typing import NamedTuple, Protocol, cast
 
 from dcompile.job import Job
 from dcompile.plan import Launch, Meeting, Offer, Plan, Site
 from dcompile.problems import Problem
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Needs:
+class Needs(NamedTuple):
     meeting: Meeting
     # What its processes find, beside NNODES and NPROC_PER_NODE: the same on a node, or their own.
     node_variables: frozenset[str] = frozenset()

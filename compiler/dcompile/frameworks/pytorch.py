@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from dcompile.frameworks import Needs, deepspeed
 from dcompile.frameworks.launcher_args import conflicts
 from dcompile.job import Job
+from dcompile.patterns import lazy
 from dcompile.plan import Feature, Launch, Meeting, Offer, Plan, Site, Start
 from dcompile.problems import Problem
 from dcompile.words import Var, Word, literal
@@ -23,7 +23,7 @@ NEEDS = Needs(
     elastic=True,
 )
 
-_OURS = re.compile(
+_OURS = lazy(
     r"--(nnodes|nproc[\w-]*|node[-_]rank|master[-_](addr|port)|max[-_]restarts|standalone"
     r"|rdzv[-_](backend|endpoint)|module|run[-_]path)|-m|--"
 )
@@ -35,7 +35,7 @@ _OWN_STORE = (
     "export TORCHELASTIC_USE_AGENT_STORE=False",
     "export MASTER_PORT=$((MASTER_PORT + 1 + TORCHELASTIC_RESTART_COUNT))",
 )
-_SUBSTITUTED = re.compile(r"\$\$+|\$(?=\{?local_rank)")
+_SUBSTITUTED = lazy(r"\$\$+|\$(?=\{?local_rank)")
 
 
 def launchable(job: Job, offer: Offer) -> bool:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
-import signal
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -191,6 +189,9 @@ def _work(units: Sequence[Unit]) -> list[Result]:
 
 
 def _start_worker(batch: Batch) -> None:
+    import signal
+    import threading
+
     global _batch
     _batch = batch
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends the workers

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from dcompile.config.files import SUFFIXES
 from dcompile.config.project import FILE_NAME, Project
+from dcompile.patterns import lazy
 
 _NEVER_JOBS = (FILE_NAME, "kustomization.yaml", "kustomization.yml")
-_CHOICE = re.compile(r"\{([^{}]*)\}")
+_CHOICE = lazy(r"\{([^{}]*)\}")
 
 
 def project_jobs(project: Project) -> list[Path]:

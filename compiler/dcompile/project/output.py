@@ -8,19 +8,19 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from dcompile.patterns import lazy
 from dcompile.project.write import DRAFT_SUFFIX, is_script, write_file
 from dcompile.targets.header import GENERATED
 
 INDEX = ".dcompile-files"
 _INDEX_HEADER = "# The files that `dcompile build` wrote, and may remove. Commit this with them.\n"
-_ORIGIN = re.compile(GENERATED + r" (.*)\. Edit that file")
-_ENTRY = re.compile(r"[a-z0-9]+/[a-z][a-z0-9-]*/[A-Za-z][\w.-]*")
+_ORIGIN = lazy(GENERATED + r" (.*)\. Edit that file")
+_ENTRY = lazy(r"[a-z0-9]+/[a-z][a-z0-9-]*/[A-Za-z][\w.-]*")
 
 
 @dataclass

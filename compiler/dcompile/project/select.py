@@ -10,13 +10,14 @@ from pathlib import Path
 
 from dcompile.config.decode import read_source
 from dcompile.config.project import Project
+from dcompile.patterns import lazy
 from dcompile.problems import Refusal
 from dcompile.project.batch import Batch, Result, Wholeness
 from dcompile.project.discover import project_jobs
 from dcompile.project.output import OutputFolder
 
 # By its text, since a job that does not parse must still be checked.
-_JOB_KEY = re.compile(r"""(?m)(?:^|\A\{|^\s{1,4}(?="))"?(command|defaults(?=:\s*[\[-]))"?\s*:""")
+_JOB_KEY = lazy(r"""(?m)(?:^|\A\{|^\s{1,4}(?="))"?(command|defaults(?=:\s*[\[-]))"?\s*:""")
 
 
 def whole_jobs(

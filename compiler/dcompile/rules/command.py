@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 
 from dcompile.job import Arg, Job
 from dcompile.launchers import launcher_in, shell_script_in
+from dcompile.patterns import lazy
 from dcompile.problems import Key, Problem, dotted, shown
 from dcompile.shell import ASSIGNMENT, read_shell
 
 _COMMAND: Key = ("command",)
 _JOIN_LINES = "end the line above with \\, write `>` in place of `|`, or move the words to args"
-_TYPOGRAPHIC = re.compile("(?<= )[\u2013\u2014\u2212](?=-?[A-Za-z])|\xa0(?=-)")
+_TYPOGRAPHIC = lazy("(?<= )[\u2013\u2014\u2212](?=-?[A-Za-z])|\xa0(?=-)")
 
 
 def check(job: Job) -> Iterator[Problem]:

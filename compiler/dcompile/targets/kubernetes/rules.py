@@ -7,15 +7,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dcompile.job import Job
+from dcompile.patterns import lazy
 from dcompile.problems import Key, Problem, counted, shown
 from dcompile.targets.common import long_name
 
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?"
-_KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_DNS_LABEL}(?:\.{_DNS_LABEL})*/)?{_NAME}")
-_VALUE = re.compile(f"(?:{_NAME})?")
+_KEY = lazy(rf"(?:(?=[^/]{{1,253}}/){_DNS_LABEL}(?:\.{_DNS_LABEL})*/)?{_NAME}")
+_VALUE = lazy(f"(?:{_NAME})?")
 _SHAPE = "at most 63 letters, digits, _ . and -, with a letter or a digit at each end"
-_JOB_CONTROLLERS = re.compile(r"(?:batch\.kubernetes\.io/)?(?:job-name|controller-uid)")
+_JOB_CONTROLLERS = lazy(r"(?:batch\.kubernetes\.io/)?(?:job-name|controller-uid)")
 
 
 def check_name(job: Job, kind: str, limit: int, replicas: int) -> Iterator[Problem]:
