@@ -37,9 +37,8 @@ def run_console(text):
             re.escape(expected).replace(re.escape("...\n"), ".*").replace(re.escape("..."), ".*")
         )
         assert re.fullmatch(pattern, done.stdout, re.DOTALL), f"$ {command}\n{done.stdout}"
-        assert (done.returncode != 0) == ("error:" in expected or '"error"' in expected), (
-            f"$ {command}\n{done.stdout}"
-        )
+        shows_an_error = bool(re.search(r'error:|"error"|::error', expected))
+        assert (done.returncode != 0) == shows_an_error, f"$ {command}\n{done.stdout}"
 
 
 @pytest.mark.parametrize("page", [*filter(has_examples, PAGES)], ids=lambda page: page.name)

@@ -27,7 +27,8 @@ from dcompile.runner.stage import CannotRun, Stage, Task
 from dcompile.runner.stand_in import StandIn
 from dcompile.targets import Platform, target
 
-_PACKAGES = {"pytorch": "torch", "deepspeed": "torch", "tensorflow": "tensorflow", "ray": "ray"}
+# What holds each launcher. TensorFlow has none, so its program speaks for itself.
+_PACKAGES = {"pytorch": "torch", "deepspeed": "torch", "ray": "ray"}
 
 
 @dataclass(frozen=True)
