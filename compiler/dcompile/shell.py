@@ -65,7 +65,7 @@ class _Fault(Exception):
 
 @lru_cache(maxsize=256)
 def read_shell(text: str) -> ShellCode:
-    scanner = _Scanner(text.rstrip())
+    scanner = Scanner(text.rstrip())
     try:
         scanner.commands(0)
         _check_pairs(scanner.code.commands)
@@ -86,7 +86,7 @@ def _check_pairs(commands: list[list[str]]) -> None:
             raise _Fault(f"each `{opening}` needs one `{closing}`")
 
 
-class _Scanner:
+class Scanner:
     def __init__(self, text: str) -> None:
         self.text = text
         self.at = 0

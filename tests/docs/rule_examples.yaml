@@ -55,6 +55,9 @@ shm-above-memory: {job: "resources: {memory: 16Gi, shm: 32Gi}"}
 spot-ignored: {job: "spot: true"}
 sweep: {job: "sweep: {args.lr: 3e-4}"}
 toleration: {job: "k8s:\n  tolerations: [{key: pool, operator: Exists, value: gpu}]"}
+import-unfinished: {manifest: "gpu01 slots=8\ngpu02 slots=8"}
+not-importable: {manifest: "apiVersion: apps/v1\nkind: Deployment"}
+not-imported: {manifest: "display_name: demo\ncommand: python train.py\nenvironment: azureml:torch:1\ninputs: {epochs: 3}"}
 too-few-hosts: {target: hostfile, job: "nodes: 4\nhosts: [a, b]"}
 too-large: {target: vertex, job: "env:\n  A0: x\n  # and 200 more like it", repeat: "  A{}: x"}
 too-many-processes: {job: "nproc_per_node: 16\nresources: {gpu: 8}"}

@@ -98,7 +98,21 @@ def test_the_job_reference():
     assert_current(ROOT / "docs/keys.md", "\n".join(page))
 
 
+def import_section(folder, name, manifest):
+    folder.write({"manifest.yaml": manifest})
+    printed = folder.cli("import", "manifest.yaml").err
+    assert re.findall(r"(?m): (error|warning): .* \[(.*)\]$", printed) == [
+        (RULES[name].severity, name)
+    ]
+    return (
+        f"### {name}\n\n{RULES[name].summary}\n\n```yaml\n{manifest}\n```\n\n"
+        f"```text\n$ dcompile import manifest.yaml > job.yaml\n{printed}```\n"
+    )
+
+
 def rule_section(folder, name, example):
+    if "manifest" in example:
+        return import_section(folder, name, example["manifest"])
     shown = {"job.yaml": example["job"], **example.get("files", {})}
     repeated = (
         "".join("\n" + example["repeat"].format(n) for n in range(1, 201))

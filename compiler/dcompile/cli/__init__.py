@@ -36,6 +36,8 @@ COMMANDS = {
     "resize": "change a live run's nodes, processes or resources",
     "explain": "show where each value comes from, and what each node runs",
     "hostfile": "inside a running job, write a DeepSpeed hostfile",
+    "import": "turn a platform's manifest into a job",
+    "init": "write a small working project",
     "machines": "list the machines of each cloud",
     "schema": "print the JSON Schema of a job",
     "completion": "print a shell's completion script",

@@ -12,7 +12,7 @@ from dcompile.machines.pick import Cloud, pick
 from dcompile.problems import Problem, choose_from
 
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
-_MODEL_LABELS = {
+MODEL_LABELS = {
     "gke": "cloud.google.com/gke-accelerator",
     "eks": "karpenter.k8s.aws/instance-gpu-name",
     "aks": _INSTANCE_TYPE,
@@ -57,7 +57,7 @@ _EKS_MEMORY = {
     "V100-16GB": "16384",
     "V100-32GB": "32768",
 }
-_SPOT = {
+SPOT = {
     "gke": ("cloud.google.com/gke-spot", "true"),
     "eks": ("karpenter.sh/capacity-type", "spot"),
     "aks": ("kubernetes.azure.com/scalesetpriority", "spot"),
@@ -68,7 +68,7 @@ _PROVIDER = ("k8s", "provider")
 def _model_to_select(job: Job) -> str | None:
     """The GPU model, if the job has a provider and does not set that provider's label itself."""
     settings = job.section("k8s")
-    if "provider" not in settings or _MODEL_LABELS[settings["provider"]] in settings.get(
+    if "provider" not in settings or MODEL_LABELS[settings["provider"]] in settings.get(
         "node_selector", {}
     ):
         return None
@@ -111,7 +111,7 @@ def check(job: Job) -> Iterator[Problem]:
         and not _label_value(provider, model)
     ):
         known = sorted({gpus.family(name) for name in _MODELS[provider]})
-        hint = f"{choose_from(model, known)}; or set {_MODEL_LABELS[provider]} in k8s.node_selector"
+        hint = f"{choose_from(model, known)}; or set {MODEL_LABELS[provider]} in k8s.node_selector"
         yield Problem(
             "gpu-model",
             GPU,
@@ -128,11 +128,11 @@ def node_selector(job: Job, machine: Machine | None) -> dict[str, str]:
     if machine:
         selector[_INSTANCE_TYPE] = machine.name
     elif model and provider in _MODELS:
-        selector[_MODEL_LABELS[provider]] = _label_value(provider, model)
+        selector[MODEL_LABELS[provider]] = _label_value(provider, model)
         if provider == "eks":
             selector["karpenter.k8s.aws/instance-gpu-memory"] = _EKS_MEMORY.get(model)
     if job.spot and provider:
-        selector |= dict([_SPOT[provider]])
+        selector |= dict([SPOT[provider]])
     selector |= settings.get("node_selector", {})
     return {label: value for label, value in selector.items() if value is not None}
 
@@ -154,7 +154,7 @@ def tolerations(job: Job) -> list[dict[str, Any]]:
         ours.append({"key": gpu_resource(job), "operator": "Exists"})
         ours += [{"key": "sku", "value": "gpu"}] if provider == "aks" else []
     if job.spot and provider in ("gke", "aks"):
-        ours.append(dict(zip(("key", "value"), _SPOT[provider], strict=True)))
+        ours.append(dict(zip(("key", "value"), SPOT[provider], strict=True)))
     return [{**item, "effect": "NoSchedule"} for item in ours] + list(
         settings.get("tolerations", ())
     )

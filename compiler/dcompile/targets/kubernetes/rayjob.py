@@ -20,17 +20,17 @@ from dcompile.words import is_bare, join, quote
 _FIRST_WITH_TOKENS = (2, 52)
 _TOKEN = "RAY_AUTH_TOKEN"
 COMMAND_FILE = "/tmp/dcompile-command.sh"
-_START_RAY = ("ulimit -n 65536 || true", 'eval "exec $KUBERAY_GEN_RAY_START_CMD"')
+START_RAY = ("ulimit -n 65536 || true", 'eval "exec $KUBERAY_GEN_RAY_START_CMD"')
 
 
-def _version(job: Job) -> str:
+def ray_version(job: Job) -> str:
     tagged = re.search(r"rayproject/ray[\w-]*:([0-9]+\.[0-9]+\.[0-9]+)", job.image or "")
     default = tagged[1] if tagged else "{}.{}.0".format(*_FIRST_WITH_TOKENS)
     return str(job.section("ray").get("version", default))
 
 
 def _has_tokens(job: Job) -> bool:
-    version = tuple(int(part[:9]) for part in _version(job).split("."))
+    version = tuple(int(part[:9]) for part in ray_version(job).split("."))
     return version >= _FIRST_WITH_TOKENS and job.env.get("RAY_AUTH_MODE") != "disabled"
 
 
@@ -85,7 +85,7 @@ def objects(plan: Plan) -> list[str]:
         metadata=metadata(job),
         job=job,
         entrypoint=entrypoint,
-        version=_version(job),
+        version=ray_version(job),
         has_tokens=_has_tokens(job),
         head_params=stated | _params(settings.get("head_args", "")),
         head=_pod(plan, head, "ray-head", _ports(settings)),
@@ -123,7 +123,7 @@ def _pod(plan: Plan, group: Group, container: str, ports: list[dict[str, Any]]) 
         amend["metadata"] = {"annotations": {"ray.io/overwrite-container-cmd": "true"}}
     return pod_template(
         plan,
-        replace(group, job=job, command=_START_RAY if group.prepare else ()),
+        replace(group, job=job, command=START_RAY if group.prepare else ()),
         container,
         amend=amend,
     )

@@ -1,0 +1,29 @@
+"""Turn a platform's manifest into a job, and print it.
+
+Whatever the job cannot carry is a warning, and what the manifest does not say is `???`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from dcompile.cli.output import report
+from dcompile.config.files import absolute
+
+EXAMPLE = "dcompile import pytorchjob.yaml > job.yaml"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file", metavar="FILE", help="a Vertex, Azure ML or Kubernetes manifest, or a hostfile"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from dcompile.importers import import_manifest  # slow to import, and completion needs none
+
+    job, warnings = import_manifest(absolute(args.file))
+    report(warnings)
+    sys.stdout.write(job)
+    return 0

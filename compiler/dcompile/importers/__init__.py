@@ -1,0 +1,83 @@
+"""From a platform's manifest to a job."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dcompile.config.decode import read_source
+from dcompile.config.nodes import MISSING
+from dcompile.credentials import mask
+from dcompile.diagnostics import CompileError, Diagnostic, excerpt, in_order, printable
+from dcompile.importers.fields import Ledger
+from dcompile.importers.reading import Data, Reading
+from dcompile.importers.recognise import read_manifest
+from dcompile.importers.scrub import credentials, scrubbed
+from dcompile.importers.shorten import short_job
+from dcompile.importers.trial import try_job
+from dcompile.importers.write import job_file
+from dcompile.problems import Key, Place, Problem, Refusal, Source, dotted, listing
+from dcompile.rulebook import RULES
+
+
+class Imported(NamedTuple):
+    job: str
+    warnings: list[Diagnostic]
+
+
+def import_manifest(path: Path) -> Imported:
+    """Raises CompileError if the file is broken, or is of another kind."""
+    ledger = Ledger()
+    secrets: list[str] = []
+    try:
+        source = read_source(path)
+        reading = read_manifest(source, ledger)
+        secrets += credentials(reading.root.node.as_text())
+        job = short_job(reading)
+        secrets = sorted({*secrets, *credentials(job)}, key=lambda text: (-len(text), text))
+        job, removed = scrubbed(job, secrets)
+        ledger.problems += (_removal(source, secret) for secret in removed)
+        ledger.problems += _still_to_do(job, reading)
+    except Refusal as refused:
+        raise CompileError([_diagnostic(refused.problem, secrets)]) from None
+    return Imported(job_file(job), in_order(_diagnostic(p, secrets) for p in ledger.problems))
+
+
+def _whole(source: Source) -> Place:
+    return Place(source, 0, 0, len(source.lines), 0)
+
+
+def _removal(source: Source, secret: str) -> Problem:
+    message = "this looks like a credential, so it is not copied"
+    hint = "list it under secrets, and use its variable where the job has ${params.removed}"
+    place = _whole(source).narrow(secret.strip().partition("\n")[0])
+    return Problem("not-imported", (), message, hint, place=place)
+
+
+def _still_to_do(job: Data, reading: Reading) -> Iterator[Problem]:
+    place = reading.root.place
+    if gaps := [dotted(key) for key in _gaps(job, ())]:
+        message = f"the manifest does not give {listing(gaps, 'or')}"
+        yield Problem("import-unfinished", (), message, f"fill in each {MISSING}", place=place)
+    for error in try_job(job, reading.target).errors:
+        message = f"the job does not compile yet: {error.message}"
+        yield Problem("import-unfinished", (), message, error.hint, place=place)
+
+
+def _gaps(value: Any, key: Key) -> Iterator[Key]:
+    if isinstance(value, (dict, list)):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _gaps(item, (*key, step))
+    elif value == MISSING and key != ("params", "removed"):
+        yield key
+
+
+def _diagnostic(problem: Problem, secrets: Sequence[str]) -> Diagnostic:
+    assert problem.place
+    lines = [line for secret in secrets for line in secret.splitlines() if len(line) > 3]
+    shown = excerpt(problem.place, lines)
+    message = printable(mask(problem.message, secrets))
+    hint = problem.hint and printable(mask(problem.hint, secrets))
+    where = (shown.file, shown.line, shown.column, dotted(problem.key) or None)
+    return Diagnostic(problem.rule, RULES[problem.rule].severity, message, hint, *where, (shown,))

@@ -1,0 +1,106 @@
+"""Write shell words as a job's `command` and `args`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from itertools import takewhile
+
+from dcompile.config.nodes import MISSING
+from dcompile.importers.reading import Data, merged_word
+from dcompile.importers.run import Run
+from dcompile.importers.statements import typed
+from dcompile.shell import needs_shell
+from dcompile.words import RESERVED, Var, Word, is_bare, parse_word, quote
+
+_NAME = r"[A-Za-z][\w-]*(?:\.[A-Za-z][\w-]*)*"
+_FLAG = re.compile(rf"--({_NAME})", re.ASCII)
+_PAIRS = {
+    "equals": re.compile(rf"--({_NAME})=(.*)", re.ASCII | re.DOTALL),
+    "hydra": re.compile(rf"({_NAME})=([\w/+.$:-]+)", re.ASCII),
+}
+
+
+def job_text(word: Word, variables: Collection[str], folders: Mapping[str, str]) -> str | None:
+    """The text that a job expands to this word, if there is any."""
+    for candidate in (_with_mounts(word, folders), word):
+        text = "".join(
+            f"${part.name}" if isinstance(part, Var) else _escaped(part, variables)
+            for part in candidate
+        )
+        if parse_word(text, variables, {}) == candidate:
+            return text
+    return None
+
+
+def _escaped(text: str, variables: Collection[str]) -> str:
+    return re.sub(
+        r"\$([A-Za-z_][A-Za-z0-9_]*)",
+        lambda found: "$" * (found[1] in variables or found[1] in RESERVED) + found[0],
+        text,
+    )
+
+
+def _with_mounts(word: Word, folders: Mapping[str, str]) -> Word:
+    """A mount's folder is elsewhere on another platform, and its variable is not."""
+    [text, *more] = word
+    if more or not isinstance(text, str):
+        return word
+    for variable, folder in sorted(folders.items(), key=lambda item: -len(item[1])):
+        if found := re.search(rf"(?:\A|(?<==)){re.escape(folder)}(?=/|\Z)", text):
+            return merged_word([text[: found.start()], Var(variable), text[found.end() :]])
+    return word
+
+
+def command_of(
+    run: Run, variables: Collection[str], folders: Mapping[str, str], as_list: bool
+) -> Data:
+    words = [typed(raw) for raw in run.words]
+    texts = [None if word is None else job_text(word, variables, folders) for word in words]
+    if None in texts:
+        line = " ".join(run.words)
+        return {"command": f"set -- {line}\n{run.code}" if run.code else line}
+    args = [text or "" for text in texts]
+    if run.code or not args:
+        return ({"command": run.code} if run.code else {}) | _args(args, as_list)
+    if args[0] == MISSING:  # the image's entrypoint, which the manifest does not name
+        return {"command": MISSING} | _args(args[1:], as_list)
+    head = _head(args)
+    if needs_shell(head[0]) or not all(is_bare((word,)) for word in head):
+        return {"command": head} | _args(args[len(head) :], as_list)
+    return {"command": " ".join(map(quote, head))} | _args(args[len(head) :], as_list)
+
+
+def _head(words: Sequence[str]) -> list[str]:
+    """The program, with the script or the module that it runs."""
+    if re.fullmatch(r"(.*/)?(ba)?sh", words[0]) and "-c" in words:
+        return list(words)
+    options = len([*takewhile(re.compile("-[A-Za-z]").fullmatch, words[1:])])
+    start = 1 + options if re.fullmatch(r"(.*/)?python[0-9.]*", words[0]) else 1
+    rest = takewhile(lambda word: is_bare((word,)) and not re.search(r"\A-|=", word), words[start:])
+    return [*words[:start], *rest]
+
+
+def _args(words: Sequence[str], as_list: bool) -> Data:
+    if not words:
+        return {}
+    if not as_list and (flags := _flags(words)):
+        return {"args": flags}
+    for style, pattern in () if as_list else _PAIRS.items():
+        pairs = {found[1]: found[2] for word in words if (found := pattern.fullmatch(word))}
+        if len(pairs) == len(words):
+            return {"args": pairs, "args_style": style}
+    return {"args": list(words)}
+
+
+def _flags(words: Sequence[str]) -> Data | None:
+    values: dict[str, list[str]] = {}
+    name = None
+    for word in words:
+        if (found := _FLAG.fullmatch(word)) and found[1] not in values:
+            values[name := found[1]] = []
+        elif name is None or re.match("-[^0-9]", word):
+            return None
+        else:
+            values[name].append(word)
+    return {name: own[0] if len(own) == 1 else own or True for name, own in values.items()}

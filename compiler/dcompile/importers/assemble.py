@@ -1,0 +1,136 @@
+"""Put a job together from a reading: the workers' keys, and how each other role differs."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+
+from dcompile import frameworks
+from dcompile.config.nodes import MISSING
+from dcompile.importers.arguments import command_of
+from dcompile.importers.nodes import Member, framework_of, is_generated, members_of
+from dcompile.importers.patch import difference, keep_lists
+from dcompile.importers.reading import Data, Reading
+from dcompile.importers.shape import shape_of
+from dcompile.importers.variables import sort_variables
+from dcompile.job import SERVERS, Job
+from dcompile.problems import listing
+from dcompile.targets.patches import merged
+
+
+def assemble(reading: Reading) -> Data:
+    if not reading.pools:
+        return reading.job
+    reading = replace(reading, job=copy.deepcopy(reading.job))
+    members = members_of(reading)
+    job = reading.job
+    job["framework"] = framework_of(reading, members)
+    members = _with_roles(reading, members)
+    base = next((m for m in members if m.pool.role == "worker"), members[0])
+    nodes = sum(m.pool.replicas for m in members if m.pool.role in ("chief", "worker")) or 1
+    for member in reversed(members):
+        job.update(merged(merged(job, member.pool.shared), member.run.sections))
+    job.update(merged(job, shape_of(reading, base, nodes)))
+    _warn_if_whole(base)
+    # Args of one style cannot be written for one role and of another for the next.
+    as_list = len({tuple(member.run.words) for member in members if member.run.words}) > 1
+    own = _keys(reading, base, as_list)
+    job.update(merged(job, {"image": MISSING, "command": MISSING} | own))
+    if "environment" in job.get("azureml", {}):
+        del job["image"]
+    for member in members:
+        if member is not base:
+            keys = _keys(reading, member, as_list)
+            alike = member.pool.origin is base.pool.origin
+            _add_role(job, member, own, keys, alike)
+    return job
+
+
+def _warn_if_whole(base: Member) -> None:
+    if base.run.whole:
+        message = f"the script that runs {base.run.whole} stays whole, under framework: custom"
+        hint = "have it use $NNODES, $NPROC_PER_NODE, $NODE_RANK, $MASTER_ADDR and $MASTER_PORT"
+        base.pool.command_field.warn(message, hint)
+
+
+def _with_roles(reading: Reading, members: list[Member]) -> list[Member]:
+    """Each member under a role that the framework has, and Ray's workers with the command."""
+    first, *others = members
+    if first.pool.role == "node":
+        return [Member(replace(first.pool, role="worker"), first.run), *others]
+    if reading.job["framework"] != "ray" or not others:
+        return members
+    stated = first.number("NNODES") if is_generated(reading) else None
+    apart = first.pool.resources != others[0].pool.resources
+    is_head = stated == others[0].pool.replicas if stated else apart
+    if reading.min_nodes is not None and not is_head:
+        reading.min_nodes += 1
+    code, words = first.run.code, first.run.words
+    return [
+        Member(replace(first.pool, role="head" if is_head else "chief"), first.run),
+        *(Member(pool, replace(run, code=code, words=words)) for pool, run in others),
+    ]
+
+
+def _keys(reading: Reading, member: Member, as_list: bool) -> Data:
+    job, pool, run = reading.job, member.pool, member.run
+    elastic = 1 if isinstance(job["nodes"], str) else None
+    sections = {"deepspeed": job.get("deepspeed", {})}
+    probe = Job("", "", Path(), "", framework=job["framework"], min_nodes=elastic)
+    known = {*frameworks.variables(replace(probe, sections=sections)), *job.get("mounts", {})}
+    variables = sort_variables(reading, member, known)
+    command = command_of(run, known, reading.folders, as_list)
+    keys = {
+        "image": pool.image,
+        **command,
+        "workdir": run.workdir,
+        "setup": [*variables["setup"], *run.setup],
+        "env": variables["env"],
+        "secrets": variables["secrets"],
+        "resources": pool.resources,
+        "k8s": {name: value for name, value in pool.k8s.items() if value},
+    }
+    if run.shell == "sh" and (keys["setup"] or run.code or "$" in str(command.get("command"))):
+        keys["shell"] = "sh"
+    return {name: value for name, value in keys.items() if value}
+
+
+def _add_role(job: Data, member: Member, base: Data, own: Data, alike: bool) -> None:
+    """Roles that are `alike` share one pool, and so its resources."""
+    pool = member.pool
+    role: Data = {"replicas": pool.replicas} if pool.role in SERVERS else {}
+    role |= {n: own[n] for n in ("image", "command") if own.get(n, base.get(n)) != base.get(n)}
+    if own.get("args") != base.get("args") and "command" in own:
+        role["args"] = own.get("args", [])
+    role["env"] = difference(base.get("env", {}), own.get("env", {}))
+    inherited = dict(base.get("resources", {}))
+    if pool.role in ("head", "parameter_server") and not alike:
+        inherited.pop("gpu", None)
+    needs = ({"gpu": 0} if "gpu" in inherited else {}) | own.get("resources", {})
+    role["resources"] = {name: need for name, need in needs.items() if inherited.get(name) != need}
+    role["k8s"] = {
+        name: value if value is not None else _emptied(base["k8s"][name])
+        for name, value in difference(base.get("k8s", {}), own.get("k8s", {})).items()
+    }
+    if kept := keep_lists(base.get("k8s", {}), role["k8s"]):
+        pool.origin.warn(f"the {pool.role} gets the workers' {listing(kept, 'and')} as well")
+    job["secrets"] = own.get("secrets", {}) | job.get("secrets", {})
+    for name in ("setup", "workdir"):
+        if own.get(name) != base.get(name):
+            pool.command_field.warn(f"a job has one {name}, so the {pool.role} gets the workers'")
+    role = {name: value for name, value in role.items() if value or name == "args"}
+    roles = frameworks.framework(job["framework"]).NEEDS.roles
+    if pool.role not in roles and role:
+        pool.origin.warn(
+            f"this pool's own settings are left out: {job['framework']} has no such role"
+        )
+    elif role or pool.role != "chief":
+        job.setdefault("roles", {})[pool.role] = role
+
+
+def _emptied(value: object) -> object:
+    """What a role writes to be without a setting of the job's."""
+    if isinstance(value, dict):
+        return difference(value, {})
+    return [] if isinstance(value, list) else None

@@ -1,0 +1,91 @@
+"""Recognise the lines that dcompile itself writes, by asking the planner what it would write."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from dcompile import frameworks
+from dcompile.importers.statements import Statement, statements
+from dcompile.job import Arg, Job
+from dcompile.plan import PEERS, Launch, Offer, Site, Start
+from dcompile.planner.once import once_per_node
+from dcompile.script import Script, Step
+from dcompile.targets import forms, target
+from dcompile.words import RESERVED
+
+Phrase = tuple[re.Pattern[str], ...]
+
+_ANY = "anything"
+# One role's slice of the machines, in the lines that make TF_CONFIG.
+TASKS = re.compile(r'"(\w+)": peers\[([0-9]{1,9}):([0-9]{1,9})\]')
+_PROBE = Job(_ANY, (_ANY,), Path(), "", nodes=2, max_restarts=1, setup=(Arg(_ANY, ()),))
+
+
+def _phrase(run: Sequence[Statement]) -> Phrase:
+    """Numbers vary from job to job, and so does whatever the probe put in."""
+    patterns = []
+    for statement in run:
+        text = re.sub(rf"{TASKS.pattern}(, {TASKS.pattern})*", _ANY, statement.text)
+        text = re.sub(rf"'\{{\"{_ANY}\": 0\}}'", _ANY, text)
+        pattern = re.sub("[0-9]+", "[0-9]+", re.escape(text)).replace(_ANY, ".*")
+        patterns.append(re.compile(pattern, re.DOTALL))
+    return tuple(patterns)
+
+
+def _cut(steps: Sequence[Step]) -> list[Statement]:
+    return statements(Script(tuple(steps)).text()) or []
+
+
+def _offers() -> Iterator[Offer]:
+    for name in ("vertex", "azureml", "k8s"):
+        yield from map(target(name).offer, forms(name, _PROBE).values())
+
+
+def _launch(job: Job, start: Start = Start.LAUNCHER, first: int = 0) -> Launch:
+    site = Site(target("vertex").offer(job), start, first, job.members(), ())
+    return frameworks.framework(job.framework).launch(job, site)
+
+
+@cache
+def phrases() -> list[tuple[str, Phrase]]:
+    """Each run of statements that dcompile writes and what it is for, the longest first."""
+    config = {"deepspeed": {"config": {_ANY: 0}}}
+    ray = replace(_PROBE, framework="ray")
+    head, worker = _launch(ray), _launch(ray, first=1)
+    runs = [("wiring", offer.wiring(first).steps) for offer in _offers() for first in (0, 1)]
+    runs += [
+        ("restarts", _launch(_PROBE).each),
+        ("deepspeed", _launch(replace(_PROBE, sections=config)).before_setup),
+        ("tensorflow", _launch(replace(_PROBE, framework="tensorflow")).before_setup),
+        ("mpi", _launch(replace(_PROBE, framework="mpi"), Start.DRIVER).before_setup),
+        ("ray", head.before_setup),
+        ("ray", _launch(replace(ray, sections={"ray": {"port": 1}})).before_setup),
+        *(("ray", (step,)) for step in (*head.after_setup[1:], *worker.after_setup)),
+    ]
+    found = {(kind, _phrase(_cut(steps))) for kind, steps in runs if steps}
+    once = _cut(once_per_node([_ANY], _ANY))
+    middle = [statement.text for statement in once].index(_ANY)
+    found |= {("once", _phrase(once[:middle])), ("after once", _phrase(once[middle + 1 :]))}
+    return sorted(found, key=lambda each: (-len(each[1]), each[0]))
+
+
+@cache
+def variables() -> frozenset[str]:
+    """The names that dcompile adds to a job's own."""
+    launches = (_launch(replace(_PROBE, framework=name)) for name in frameworks.FRAMEWORKS)
+    return frozenset({*RESERVED, PEERS, *(name for launch in launches for name in launch.env)})
+
+
+def phrase_at(run: Sequence[Statement], index: int) -> tuple[str, int] | None:
+    """The purpose and the length of the phrase that starts there."""
+    for kind, phrase in phrases():
+        ahead = run[index : index + len(phrase)]
+        if len(ahead) == len(phrase) and all(
+            pattern.fullmatch(each.text) for pattern, each in zip(phrase, ahead, strict=True)
+        ):
+            return kind, len(phrase)
+    return None

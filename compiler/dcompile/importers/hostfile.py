@@ -1,0 +1,46 @@
+"""Read a DeepSpeed hostfile."""
+
+from __future__ import annotations
+
+import re
+
+from dcompile.config.nodes import MISSING, Node
+from dcompile.importers.fields import Field, Ledger
+from dcompile.importers.reading import Reading
+from dcompile.problems import Place, Source, refusal
+
+_LINE = re.compile(r"([^\s#:]+)\s+slots=([0-9]{1,4})")
+
+
+def is_hostfile(source: Source) -> bool:
+    lines = [line for line in map(_content, source.lines) if line]
+    has_slots = any(re.match(r"[^\s:]+\s+slots\s*=", line) for line in lines)
+    return has_slots and not any(re.search(r":(\s|\Z)", line) for line in lines)
+
+
+def _content(line: str) -> str:
+    return line.partition("#")[0].strip()
+
+
+def read(source: Source, ledger: Ledger) -> Reading:
+    slots: dict[str, int] = {}
+    for number, line in enumerate(source.lines):
+        if not _content(line):
+            continue
+        place = Place(source, number, 0, number, len(line))
+        found = _LINE.fullmatch(_content(line))
+        if not found or not int(found[2]):
+            message = "the hostfile is broken: this line is not `HOST slots=N`, with N above 0"
+            raise refusal("not-importable", place, message)
+        if found[1] in slots:
+            raise refusal("duplicate-host", place, f"{found[1]} is listed twice", "keep one")
+        slots[found[1]] = int(found[2])
+    job = {"name": MISSING, "command": MISSING, "framework": "deepspeed"}
+    reading = Reading("hostfile", Field(Node(None, source.start()), (), ledger), job)
+    reading.set(("nodes",), len(slots))
+    if len(counts := set(slots.values())) == 1:
+        reading.set(("nproc_per_node",), counts.pop())
+        reading.set(("hosts",), list(slots))
+    else:
+        reading.set(("hosts",), [{"name": name, "slots": count} for name, count in slots.items()])
+    return reading

@@ -1,0 +1,49 @@
+"""Read a Kubernetes workload, as it was written or as `kubectl get -o yaml` prints it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from dcompile.importers.fields import Field
+from dcompile.importers.kubernetes import jobs, operators, rayjob
+from dcompile.importers.kubernetes.metadata import own_entries
+from dcompile.importers.reading import Reading, job_name
+from dcompile.targets.kubernetes.pod import QUEUE_LABEL
+from dcompile.targets.patches import merged
+
+KINDS: dict[str, Callable[[Field, Reading], None]] = {
+    "Job": jobs.read_job,
+    "JobSet": jobs.read_jobset,
+    "PyTorchJob": operators.read_pytorchjob,
+    "TFJob": operators.read_tfjob,
+    "MPIJob": operators.read_mpijob,
+    "RayJob": rayjob.read_rayjob,
+    "ElasticJob": operators.read_elasticjob,
+}
+_SERVERS_OWN = (
+    *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),
+    *("ownerReferences", "finalizers", "deletionTimestamp", "deletionGracePeriodSeconds"),
+)
+
+
+def read(root: Field) -> Reading:
+    kind, metadata = root["kind"].text(), root["metadata"]
+    name = job_name(metadata["name"] or metadata["generateName"])
+    reading = Reading("k8s", root, {"name": name, "k8s": {"kind": kind.lower()}})
+    reading.set(("k8s", "namespace"), metadata["namespace"].text())
+    labels, annotations = own_entries(metadata["labels"]), own_entries(metadata["annotations"])
+    reading.set(("k8s", "queue"), labels.pop(QUEUE_LABEL, None))
+    reading.set(("description",), annotations.pop("kubernetes.io/description", None))
+    reading.set(("labels",), labels)
+    reading.set(("k8s", "annotations"), annotations)
+    metadata.skip(*_SERVERS_OWN, "generateName")
+    root.skip("apiVersion", "status")
+    spec = root["spec"].required()
+    for suspend in (spec["suspend"], spec["runPolicy"]["suspend"]):
+        if suspend.peek() == "false":
+            suspend.skip()
+    KINDS[kind](spec, reading)
+    if not reading.pools:
+        raise spec.broken("has no pods")
+    reading.rest = merged(root.take_rest(), reading.rest)
+    return reading

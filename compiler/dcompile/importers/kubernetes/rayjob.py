@@ -1,0 +1,112 @@
+"""Read a RayJob."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+from dcompile.config.reader import parse
+from dcompile.importers.fields import Field
+from dcompile.importers.kubernetes.jobs import read_timeout
+from dcompile.importers.kubernetes.pod import read_pod
+from dcompile.importers.reading import Pool, Reading
+from dcompile.importers.run import unwrapped
+from dcompile.importers.statements import as_line, plain_text, statements
+from dcompile.job import Job
+from dcompile.problems import Refusal, Source, refusal
+from dcompile.render import as_yaml
+from dcompile.script import Script
+from dcompile.targets.kubernetes.rayjob import COMMAND_FILE, START_RAY, ray_version
+from dcompile.words import literal
+
+
+def read_rayjob(spec: Field, reading: Reading) -> None:
+    reading.framework = "ray"
+    read_timeout(spec, reading)
+    reading.set(("max_restarts",), spec["backoffLimit"].number())
+    if spec["clusterSelector"]:
+        message = "this RayJob runs on an existing cluster, and a job describes its own"
+        raise refusal("not-importable", spec["clusterSelector"].place, message)
+    cluster = spec["rayClusterSpec"].required()
+    head = _pool("chief", cluster["headGroupSpec"].required(), 1, reading)
+    groups = cluster["workerGroupSpecs"].items()
+    for group in groups[:1]:
+        _read_workers(group, cluster, reading)
+    for group in groups[1:]:
+        group.drop("a job has one group of workers")
+    cluster.skip("workerGroupSpecs")
+    version = cluster["rayVersion"].text()
+    assumed = ray_version(Job("", "", Path(), "", image=head.image))
+    reading.set(("ray", "version"), version != assumed and version)
+    for pool in reading.pools:
+        _read_script(pool, spec["entrypoint"], pool is head)
+    _read_runtime_env(spec["runtimeEnvYAML"], reading)
+
+
+def _pool(role: str, group: Field, replicas: int, reading: Reading) -> Pool:
+    params = group["rayStartParams"].text_map()
+    for name in ("port", "include-dashboard", "dashboard-port") if role == "chief" else ():
+        reading.set(("ray", name.replace("-", "_")), params.pop(name, None))
+    options = (f"--{name}={plain_text(value) or value}" for name, value in params.items())
+    reading.set(("ray", "head_args" if role == "chief" else "worker_args"), shlex.join(options))
+    pool = read_pod(role, replicas, group, group["template"], reading)
+    pool.rest = group.take_rest()
+    reading.pools.append(pool)
+    return pool
+
+
+def _read_workers(group: Field, cluster: Field, reading: Reading) -> None:
+    group.skip("groupName")
+    replicas = group["replicas"].number(group["minReplicas"].number(1))
+    least, most = group["minReplicas"].number(replicas), group["maxReplicas"].number(replicas)
+    if cluster["enableInTreeAutoscaling"].peek() == "true" and least < most:
+        reading.min_nodes, replicas = least, most
+    elif (least, most) != (replicas, replicas):
+        group["maxReplicas"].warn("without autoscaling the range has no effect, so it is left out")
+    if replicas:
+        _pool("worker", group, replicas, reading)
+    else:
+        group.drop("it has no replicas")
+
+
+def _read_script(pool: Pool, entrypoint: Field, is_head: bool) -> None:
+    """Join what prepares the pod and what the driver runs, as they are on any other platform."""
+    shell, script, _ = unwrapped(pool.line)
+    ending = Script(START_RAY).text()
+    if pool.line and not script.endswith(ending):
+        pool.command_field.warn("the container's command is left out: the operator starts Ray")
+    prepare = script.removesuffix(ending) if script.endswith(ending) else ""
+    pool.command_field, pool.line = entrypoint or pool.origin, entrypoint.text()
+    if "NPROC_PER_NODE" not in pool.env:
+        return
+    command = f"exec {pool.line}\n"
+    for statement in statements(prepare) or []:
+        if is_head and statement.text.endswith(f">{COMMAND_FILE}") and len(statement.words) == 3:
+            prepare, command = prepare[: statement.start], plain_text(statement.words[2]) or ""
+    relaxed = "set +e\n" if prepare.startswith("set -e") else ""
+    in_bash = shell == "bash" or (is_head and pool.line.startswith("bash"))
+    argv = ("bash", "-o", "pipefail", "-c") if in_bash else ("sh", "-c")
+    if not in_bash and command.startswith("exec "):
+        relaxed = ""
+    pool.line = as_line(literal(*argv, prepare + relaxed + command))
+
+
+def _read_runtime_env(field: Field, reading: Reading) -> None:
+    """Its variables become the job's. Packages and code are for Ray to fetch, and stay."""
+    try:
+        documents = parse(Source(None, field.peek())).documents
+    except Refusal:
+        raise field.broken("is not valid YAML") from None
+    if not documents:
+        return
+    runtime = Field(documents[0], field.key, field.ledger)
+    try:
+        variables, rest = runtime["env_vars"].text_map(), runtime.take_rest()
+    except Refusal:
+        raise field.broken("is not a runtime environment") from None
+    for pool in reading.pools:
+        pool.env |= {name: (value,) for name, value in variables.items()}
+        pool.env_fields |= dict.fromkeys(variables, field)
+    if rest:
+        reading.rest["spec"] = {"runtimeEnvYAML": str(as_yaml(rest))}
+        field.warn("only a RayJob applies this runtime environment, so it goes to k8s.patch")

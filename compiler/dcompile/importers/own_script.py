@@ -1,0 +1,196 @@
+"""Undo a script that dcompile wrote: what is left without its own lines is the user's."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+
+from dcompile.importers import generated
+from dcompile.importers.launch import take_apart
+from dcompile.importers.run import Run, entered, exported, unwrapped
+from dcompile.importers.statements import Statement, plain_text, source_of, statements, typed
+from dcompile.script import export
+from dcompile.shell import read_shell
+from dcompile.words import RESERVED, is_inert, quote, text_in, variables_in
+
+_BRANCH = re.compile(r'(?:if|elif) \[ "\$NODE_RANK" -lt ([0-9]{1,9}) \]')
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What decides whether a line is dcompile's, or one of `setup` that looks the same."""
+
+    carries: Callable[[str], bool]
+    sets_workdir: bool
+    mounts: Collection[str]
+    wired: bool
+
+
+def read_own(line: str, platform: Platform) -> list[tuple[int | None, Run]]:
+    """What each range of nodes runs, with the rank at which the range ends."""
+    shell, script, _ = unwrapped(line)
+    run = statements(script) or []
+    reads = []
+    branches = _branches(run)
+    for end, branch in branches or [(None, run)]:
+        reader = _Reader(platform, bool(branches), compact=not script.endswith("\n"))
+        reader.read(branch, shell, outer=True)
+        reader.run.seen |= {"wiring"} if branches else set()
+        reads.append((end, reader.run))
+    return reads
+
+
+def _branches(run: list[Statement]) -> list[tuple[int | None, list[Statement]]]:
+    start = next((i for i, each in enumerate(run) if _BRANCH.fullmatch(each.text)), len(run))
+    if start == len(run) or run[-1].text != "fi" or "set +e" in (s.text for s in run[:start]):
+        return []
+    branches: list[tuple[int | None, list[Statement]]] = []
+    depth = 0
+    for statement in run[start:-1]:
+        found = _BRANCH.fullmatch(statement.text)
+        if not depth and (found or statement.text == "else"):
+            branches.append((int(found[1]) if found else None, []))
+        elif depth or statement.text != "then":
+            depth += statement.nesting
+            branches[-1][1].append(statement)
+    return branches
+
+
+class _Reader:
+    def __init__(self, platform: Platform, branched: bool, compact: bool) -> None:
+        self.platform, self.branched, self.compact = platform, branched, compact
+        self.run = Run()
+        self.shells: set[str | None] = set()
+        self.pending: list[Statement] = []
+
+    def read(self, run: list[Statement], shell: str | None, outer: bool) -> None:
+        # dcompile's own lines run in sh, so one script in bash shows what the user's shell is.
+        self.shells.add(shell)
+        self.run.shell = "sh" if self.shells == {"sh"} else "bash"
+        strict = outer and bool(run) and run[0].text == "set -e"
+        at = int(strict)
+        while at < len(run):
+            statement = run[at]
+            if phrase := generated.phrase_at(run, at):
+                self.ours(phrase[0], run[at : at + phrase[1]])
+                strict = phrase[0] == "once" or (strict and phrase[0] != "after once")
+                at += phrase[1]
+            elif statement.text == "set +e" and strict:
+                self.end_setup()
+                at += 1
+                break
+            elif self.ray(statement) or self.lifted(statement, run[at + 1 :], shell, strict):
+                at += 1
+            elif strict and at < len(run) - 1:
+                self.pending.append(statement)
+                at += 1
+            else:
+                break
+        self.end_setup()
+        self.command(run[at:], shell, outer and not (at and run[at - 1].text == "set +e"))
+
+    def ours(self, kind: str, run: list[Statement]) -> None:
+        self.end_setup()
+        self.run.seen.add(kind)
+        for name, first, end in generated.TASKS.findall(run[0].text):
+            self.run.tasks[name] = int(end) - int(first)
+        for word in (w for each in run for w in each.words if kind == "deepspeed" and "{" in w):
+            with suppress(ValueError, RecursionError):
+                self.run.sections["deepspeed"] = {"config": json.loads(plain_text(word) or "")}
+
+    def ray(self, statement: Statement) -> bool:
+        words = statement.words[statement.words[:1] == ("exec",) :]
+        if "ray" not in self.run.seen or words[:3] != ("ray", "start", "--block"):
+            return False
+        self.end_setup()
+        settings = self.run.sections.setdefault("ray", {})
+        own: list[str] = []
+        for text in filter(None, map(plain_text, words[3:])):
+            name, _, value = text[2:].replace("-", "_").partition("=")
+            if name in ("port", "include_dashboard", "dashboard_port") and not own:
+                settings[name] = value
+            elif text != "--head":
+                own.append(text)
+        if own:
+            settings["head_args" if "--head" in words else "worker_args"] = shlex.join(own)
+        return True
+
+    def lifted(
+        self, statement: Statement, after: list[Statement], shell: str | None, strict: bool
+    ) -> bool:
+        """Whether it stands for `env` or `workdir`."""
+        if self.pending or not after:
+            return False
+        if (pair := exported(statement)) and export(*pair) == statement.text:
+            text, names = text_in(pair[1]), variables_in(pair[1])
+            needed = text is None or self.branched or not self.platform.carries(text)
+            if (needed or shell is None) and names <= {*RESERVED, *self.platform.mounts}:
+                self.run.env[pair[0]] = pair[1]
+                self.run.first_only |= set() if needed else {pair[0]}
+                return True
+        # Only the user's own code brings bash in, so with none to come this line is theirs.
+        theirs = shell == "bash" and len(after) == 1 and not self.branched
+        if strict and not (self.platform.sets_workdir or self.run.workdir or theirs):
+            self.run.workdir = entered(statement)
+            return bool(self.run.workdir)
+        return False
+
+    def end_setup(self) -> None:
+        """Cut the lines into items where the script shows that they were."""
+        pending, self.pending = self.pending, []
+        last: list[str] = []
+        while self.compact and pending and pending[-1].operator == ";":
+            if not read_shell(pending[-1].text).is_program:
+                break
+            last.insert(0, pending.pop().text)
+        block: list[Statement] = []
+        for statement in pending:
+            if (code := self.evaluated(statement)) is None:
+                block.append(statement)
+            else:
+                self.run.setup += filter(None, [source_of(block), code])
+                block = []
+        self.run.setup += filter(None, [source_of(block), *last])
+
+    def evaluated(self, statement: Statement) -> str | None:
+        if self.compact or len(statement.words) != 2 or statement.words[0] != "eval":
+            return None
+        code = plain_text(statement.words[1])
+        return code if code and not is_inert(code) else None
+
+    def command(self, run: list[Statement], shell: str | None, may_launch: bool) -> None:
+        if len(run) > 1 and run[0].words[:2] == ("set", "--"):
+            self.run.words, run = list(run[0].words[2:]), run[1:]
+        code = self.evaluated(run[0]) if len(run) == 1 else None
+        if code or len(run) != 1 or not run[0].plain or not _is_exec(run[0], shell):
+            text = code or source_of(run)
+            program = text.removeprefix("exec ")
+            self.run.code = (program if read_shell(program).is_program else text) or None
+        else:
+            self.program(list(run[0].words[run[0].words[0] == "exec" :]), may_launch)
+
+    def program(self, words: list[str], may_launch: bool) -> None:
+        launched = take_apart(words, {}) if may_launch and words else None
+        wired = self.platform.wired or "wiring" in self.run.seen
+        if not launched or not (launched.ours or (launched.framework == "mpi" and not wired)):
+            self.run.words = words
+            return
+        self.run.launched = launched
+        shell, script, _ = unwrapped(" ".join(launched.program))
+        if shell:
+            self.compact = True
+            self.read(statements(script) or [], shell, outer=False)
+        else:
+            self.run.words = launched.program
+
+
+def _is_exec(statement: Statement, shell: str | None) -> bool:
+    """Whether it is words that dcompile quoted, and not the user's own line."""
+    if statement.words[0] != "exec":
+        return shell is None and read_shell(statement.text).is_program
+    words = statement.words[1:]
+    return bool(words) and all(raw == quote(typed(raw) or "") for raw in words)

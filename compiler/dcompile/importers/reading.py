@@ -1,0 +1,118 @@
+"""What a platform's reader finds in a manifest, before it is put together as a job."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from dcompile.config.nodes import MISSING
+from dcompile.importers.fields import Field
+from dcompile.launchers import launcher_in
+from dcompile.problems import Key
+from dcompile.words import RESERVED, Var, Word
+
+Data = dict[str, Any]
+
+
+@dataclass
+class Pool:
+    """Machines that the platform starts alike."""
+
+    role: str
+    replicas: int
+    origin: Field
+    command_field: Field
+    image: str = ""
+    # One line of shell. An argv is quoted into one.
+    line: str = ""
+    env: dict[str, Word] = field(default_factory=dict)
+    env_fields: dict[str, Field] = field(default_factory=dict)
+    resources: Data = field(default_factory=dict)
+    # Keys of the job that hold for all of its machines, and keys of `k8s` that a role may set.
+    shared: Data = field(default_factory=dict)
+    k8s: Data = field(default_factory=dict)
+    # Native fields of the pool that have no key of ours.
+    rest: Data = field(default_factory=dict)
+
+
+@dataclass
+class Reading:
+    target: str
+    root: Field
+    job: Data
+    pools: list[Pool] = field(default_factory=list)
+    # Native fields of the main document that have no key of ours.
+    rest: Data = field(default_factory=dict)
+    # The framework of a command that has no launcher, if the platform says.
+    framework: str | None = None
+    # How many processes the platform starts on each node itself, or tells a launcher to start.
+    processes: int | None = None
+    starts_processes: bool = False
+    min_nodes: int | None = None
+    # Each mount's folder by its variable, where the manifest can spell it out.
+    folders: dict[str, str] = field(default_factory=dict)
+
+    def set(self, key: Key, value: object) -> None:
+        """Set a key of the job, unless the value is empty."""
+        if value:
+            section = self.job
+            for step in key[:-1]:
+                section = section.setdefault(str(step), {})
+            section[str(key[-1])] = value
+
+
+def job_name(stated: Field) -> str:
+    text = stated.text().rstrip("-")
+    name = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+    if not name:
+        return MISSING
+    name = name if name[0].isalpha() else f"job-{name}"
+    if name != text:
+        stated.warn(f"the name becomes {name}, since it is also a host name")
+    return name
+
+
+def variable_for(name: str, taken: Iterable[str]) -> str:
+    variable = re.sub(r"[^A-Z0-9]+", "_", name.upper()).strip("_") or "DATA"
+    variable = f"DIR_{variable}" if variable[0].isdigit() else variable
+    used = {*taken, *RESERVED, "HOME", "PATH", "USER", "SHELL", "PWD", "TMPDIR", "PYTHONPATH"}
+    while variable in used:
+        variable += "_DIR"
+    return variable
+
+
+def whole_argv(command: list[str], args: list[str]) -> list[str]:
+    """Without a command, the image's entrypoint gets the args, unless they name a program."""
+    if command or not args:
+        return [*command, *args]
+    names_one = launcher_in(args) or re.fullmatch(r"(.*/)?(python[0-9.]*|bash|sh)", args[0])
+    return args if names_one else [MISSING, *args]
+
+
+def expanded(text: str, env: dict[str, Word], others: Iterable[str] = ()) -> Word:
+    """Text after the `$(NAME)` and `$$` of Kubernetes and Vertex. `others` are known only later."""
+    parts: list[str | Var] = []
+    later = {*others}
+    for index, piece in enumerate(re.split(r"(\$\$|\$\(\w+\))", text)):
+        name = piece[2:-1]
+        if index % 2 == 0:
+            parts.append(piece)
+        elif piece == "$$":
+            parts.append("$")
+        elif name in later or (name in env and name in RESERVED):
+            parts.append(Var(name))
+        else:
+            parts += env.get(name, (piece,))
+    return merged_word(parts)
+
+
+def merged_word(parts: Iterable[str | Var]) -> Word:
+    word: list[str | Var] = []
+    for part in filter(None, parts):
+        if isinstance(part, str) and word and isinstance(word[-1], str):
+            word[-1] += part
+        else:
+            word.append(part)
+    return tuple(word) or ("",)

@@ -1,0 +1,104 @@
+"""Tell which platform a file is for, or say what else it is."""
+
+from __future__ import annotations
+
+import re
+
+from dcompile.config.job_file import manifest_kind
+from dcompile.config.nodes import Node, kind_of
+from dcompile.config.reader import parse
+from dcompile.importers import azureml, hostfile, kubernetes, vertex
+from dcompile.importers.fields import Field, Ledger
+from dcompile.importers.reading import Reading
+from dcompile.problems import Place, Refusal, Source, listing, refusal, shown
+
+_VERTEX = {"workerPoolSpecs", "worker_pool_specs", "jobSpec", "job_spec"}
+_AZURE = {"environment", "environmentId", "environment_id", "compute", "computeId", "distribution"}
+_AZURE |= {"jobType", "job_type", "experiment_name", "display_name", "inputs"}
+_TAKES = (
+    "import takes a Vertex AI custom job, an Azure ML command job, a DeepSpeed hostfile, "
+    f"or a Kubernetes {listing(kubernetes.KINDS)}"
+)
+
+
+def read_manifest(source: Source, ledger: Ledger) -> Reading:
+    if hostfile.is_hostfile(source):
+        return hostfile.read(source, ledger)
+    try:
+        parsed = parse(source)
+    except Refusal:
+        if template := re.search(r"(?<!\$)\{\{|\{%", source.text):
+            hint = "render it first, with `helm template` or whatever fills it in"
+            place = source.span(*template.span())
+            raise refusal("not-importable", place, "this is a template", hint) from None
+        raise
+    if parsed.problems:
+        raise Refusal(parsed.problems[0])
+    if not parsed.documents:
+        raise _other(source.start(), "the file is empty")
+    documents = [item for document in parsed.documents for item in _unlisted(document)]
+    if any(document.child("apiVersion") and document.child("kind") for document in documents):
+        return _read_objects(documents, ledger)
+    for extra in documents[1:]:
+        Field(extra, (), ledger).warn("this document is left out: a job comes from the first")
+    return _read_cloud(Field(documents[0], (), ledger))
+
+
+def _other(place: Place, message: str) -> Refusal:
+    return refusal("not-importable", place, message, _TAKES)
+
+
+def _kind(document: Node) -> str:
+    kind = document.child("kind")
+    return kind.value if kind and isinstance(kind.value, str) else ""
+
+
+def _unlisted(document: Node) -> list[Node]:
+    items = document.child("items") if _kind(document).endswith("List") else None
+    return items.value if items and items.value and isinstance(items.value, list) else [document]
+
+
+def _is_workload(document: Node) -> bool:
+    version = document.child("apiVersion")
+    is_another_job = _kind(document) == "Job" and version and "batch/" not in str(version.value)
+    return _kind(document) in kubernetes.KINDS and not is_another_job
+
+
+def _read_objects(documents: list[Node], ledger: Ledger) -> Reading:
+    workload = next(filter(_is_workload, documents), None)
+    if workload is None:
+        first = next(document for document in documents if document.child("kind"))
+        version = first.child("apiVersion")
+        what = f"{shown(_kind(first))} of {shown(str(version and version.as_text()))}"
+        raise _other(first.place, f"this is a Kubernetes {what}, which is not a kind to import")
+    for document in documents:
+        address = document.find(("spec", "clusterIP"))
+        # A headless Service only gives the pods their names, and dcompile writes its own.
+        if document is not workload and not (address and address.value == "None"):
+            message = f"this {shown(_kind(document))} is left out: a job holds one workload"
+            Field(document, (), ledger).warn(message, "keep it in a file of its own")
+    return kubernetes.read(Field(workload, (), ledger))
+
+
+def _read_cloud(root: Field) -> Reading:
+    document = root.node
+    if not isinstance(document.value, dict):
+        raise _other(root.place, f"the file holds {kind_of(document)}, not a manifest")
+    keys = set(document.value)
+    if keys & _VERTEX:
+        return vertex.read(root)
+    schema = str(document.value["$schema"].value) if "$schema" in keys else ""
+    if found := re.search(r"azuremlschemas.*/(?!command)(\w+)\.schema", schema):
+        raise _other(root.place, f"this is an Azure ML {found[1]}, not a command job")
+    wrapped = any(document.find(("properties", name)) for name in ("command", *sorted(_AZURE)))
+    if "azureml" in schema or wrapped or (keys & _AZURE and keys & {"command", "type", "jobType"}):
+        return azureml.read(root)
+    if keys & {"trialJobSpec", "trial_job_spec"}:
+        what = "a Vertex AI tuning job, not a custom job"
+    elif "trainingInput" in keys:
+        what = "a job of the retired AI Platform"
+    elif {"name", "command"} <= keys or "defaults" in keys:
+        what = "a dcompile job already, or a part of one"
+    else:
+        what = manifest_kind(document) or "not a manifest of any platform that dcompile knows"
+    raise _other(root.place, f"this is {what}")

@@ -1,0 +1,131 @@
+"""Cut shell code into statements and words, each with the text that it was written as."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dcompile.importers.reading import merged_word
+from dcompile.shell import Scanner, read_shell
+from dcompile.words import Var, Word, quote, text_in
+
+_PIECE = re.compile(
+    r"""'(?P<single>[^']*)'|(?P<double>"(?:[^"\\]|\\.)*")|\\(?P<escaped>.)"""
+    r"""|\$(?P<name>[A-Za-z_]\w*)|\$\{(?P<braced>[A-Za-z_]\w*)\}|(?P<text>[^'"\\$`*?\[{~()<>]+)""",
+    re.DOTALL,
+)
+_QUOTED_PIECE = re.compile(
+    r"""\\(?P<escaped>["$`\\\n])|\$(?P<name>[A-Za-z_]\w*)|\$\{(?P<braced>[A-Za-z_]\w*)\}"""
+    r"""|(?P<text>[^\\$`]+|\\)"""
+)
+_OPENERS = ("then", "else", "do")
+_NESTING = {"if": 1, "for": 1, "while": 1, "until": 1, "case": 1, "{": 1}
+_NESTING |= {"fi": -1, "done": -1, "esac": -1, "}": -1}
+
+
+@dataclass(frozen=True)
+class Statement:
+    source: str
+    start: int
+    end: int
+    words: tuple[str, ...]  # with their quotes
+    operator: str  # the one that follows it
+    plain: bool  # words alone: no redirection or test
+
+    @property
+    def text(self) -> str:
+        return self.source[self.start : self.end].strip()
+
+    @property
+    def nesting(self) -> int:
+        opened = (self.operator == "(") - (self.operator == ")")
+        return opened + _NESTING.get(self.words[0] if self.words else "", 0)
+
+
+class _Cutter(Scanner):
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.found: list[Statement] = []
+        self.start, self.plain = 0, True
+        self.raw: list[str] = []
+
+    def next_word(self, words: list[str], depth: int) -> None:
+        start = self.at
+        super().next_word(words, depth)
+        if not depth:
+            self.raw.append(self.text[start : self.at])
+            if len(self.raw) == 1 and self.raw[0] in _OPENERS:
+                self.cut(self.at, ";")
+
+    def punctuation(self, depth: int) -> bool:
+        is_comment = self.text[self.at] == "#"
+        passed = super().punctuation(depth)
+        self.plain &= bool(depth) or is_comment or not passed
+        return passed
+
+    def end_command(self, operator: str, depth: int) -> None:
+        end = self.at - len(operator)
+        has_heredoc = operator == "\n" and bool(self.heredocs)
+        super().end_command(operator, depth)
+        if not depth:
+            self.cut(self.at if has_heredoc else end, operator)
+
+    def cut(self, end: int, operator: str) -> None:
+        if self.raw or not self.plain or operator not in ("\n", ";"):
+            words = tuple(self.raw)
+            self.found.append(Statement(self.text, self.start, end, words, operator, self.plain))
+        elif self.text[self.start : end].strip():
+            return  # a comment, which stays with the statement under it
+        self.start, self.plain, self.raw = self.at, True, []
+
+
+def statements(text: str) -> list[Statement] | None:
+    """None if the text is not valid shell."""
+    if read_shell(text).fault:
+        return None
+    cutter = _Cutter(text.rstrip())
+    cutter.commands(0)
+    cutter.cut(len(cutter.text), "\n")
+    return cutter.found
+
+
+def source_of(run: Sequence[Statement]) -> str:
+    """The text of consecutive statements."""
+    if not run:
+        return ""
+    last = run[-1]
+    tail = {"&": " &", ")": ")"}.get(last.operator, "")
+    return last.source[run[0].start : last.end].strip() + tail
+
+
+def typed(raw: str, pattern: re.Pattern[str] = _PIECE) -> Word | None:
+    """A word as text and variables, or None if only a shell can tell what it becomes."""
+    parts: list[str | Var] = []
+    at = 0
+    while at < len(raw):
+        if not (found := pattern.match(raw, at)):
+            return None
+        kind, at = found.lastgroup or "", found.end()
+        if kind == "double":
+            if (inner := typed(found[kind][1:-1], _QUOTED_PIECE)) is None:
+                return None
+            parts += inner
+        elif kind in ("name", "braced"):
+            parts.append(Var(found[kind]))
+        elif found[0] != "\\\n":
+            parts.append(found[kind])
+    return merged_word(parts)
+
+
+def plain_text(raw: str) -> str | None:
+    word = typed(raw)
+    return None if word is None else text_in(word)
+
+
+def as_line(argv: Sequence[Word]) -> str:
+    """In the script of `bash -c`, a variable that the platform fills in is left to that shell."""
+    words = list(argv)
+    if len(words) > 2 and re.fullmatch(r"-[a-z]*c[a-z]*", text_in(words[-2]) or ""):
+        words[-1] = ("".join(p if isinstance(p, str) else f"${{{p.name}}}" for p in words[-1]),)
+    return " ".join(map(quote, words))

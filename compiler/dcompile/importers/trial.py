@@ -1,0 +1,47 @@
+"""Compile a job that is not in a file yet, to learn what dcompile writes for it unasked."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dcompile.config.compose import Workspace
+from dcompile.config.composed import Composed
+from dcompile.config.interpolate import Resolver
+from dcompile.config.load import load_composed
+from dcompile.config.nodes import MISSING
+from dcompile.config.reader import parse
+from dcompile.diagnostics import Diagnostic
+from dcompile.importers.reading import Data
+from dcompile.importers.write import job_file
+from dcompile.pipeline import Compiler
+from dcompile.problems import Source
+
+# At the root, where no project's settings reach it.
+_PATH = Path("/job.yaml").absolute()
+_STAND_INS = {"azureml": "azureml://datastores/d/paths/p"}
+
+
+class Trial(NamedTuple):
+    manifest: str | None
+    errors: list[Diagnostic]
+
+
+def try_job(job: Data, target: str) -> Trial:
+    """With stand-ins for what is still missing."""
+    text = job_file(_filled({name: value for name, value in job.items() if name != "code"}))
+    root = parse(Source(_PATH, text)).documents[0]
+    workspace = Workspace([], False)
+    composed = Composed(Resolver(root, allow_env=False).resolve_all() or root)
+    loaded = load_composed(workspace, _PATH, composed)
+    outcome = Compiler(workspace).compile_loaded(loaded, [target])
+    errors = [diagnostic for diagnostic in outcome.diagnostics if diagnostic.severity == "error"]
+    return Trial(next(iter(outcome.files.get(target, {}).values()), None), errors)
+
+
+def _filled(value: Any, name: str = "") -> Any:
+    if isinstance(value, dict):
+        return {key: _filled(item, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_filled(item) for item in value]
+    return _STAND_INS.get(name, "missing") if value == MISSING else value

@@ -1,0 +1,50 @@
+"""Sort a pool's variables: the user's, dcompile's own, mounts, secrets and credentials."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+from dcompile.config.nodes import MISSING
+from dcompile.credentials import is_credential
+from dcompile.importers import generated
+from dcompile.importers.arguments import job_text
+from dcompile.importers.nodes import Member, is_generated
+from dcompile.importers.reading import Data, Reading
+from dcompile.words import RESERVED, quote, text_in
+
+# Under `custom`, dcompile sets these to what they meant in the manifest.
+_WIRED = ("NNODES", "NPROC_PER_NODE", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT")
+_ADDRESS = re.compile(r"projects/[^/]+/secrets/.+/versions/.+|https://.+/secrets/.+")
+
+
+def sort_variables(reading: Reading, member: Member, known: Collection[str]) -> Data:
+    """The member's `env`, its `secrets`, and `setup` lines for what only a shell can set."""
+    found: Data = {"env": {}, "secrets": {}, "setup": []}
+    is_ours, past_users = is_generated(reading), False
+    for name, word in member.env.items():
+        field = member.pool.env_fields.get(name, member.pool.command_field)
+        past_users |= is_ours and name in RESERVED
+        text, value = text_in(word) or "", job_text(word, known, reading.folders)
+        if name in reading.job.get("mounts", {}) or (past_users and name in generated.variables()):
+            continue
+        if past_users and name.endswith("_SECRET") and _ADDRESS.fullmatch(text):
+            found["secrets"][name.removesuffix("_SECRET")] = {"name": text, "fetch": "self"}
+        elif is_credential(name, text):
+            fetched = {"name": MISSING, "fetch": "self"}
+            found["secrets"][name] = MISSING if reading.target == "k8s" else fetched
+            message = f"{name} looks like a credential, so its value is not copied"
+            field.warn(message, f"store it as a secret, and name that in secrets.{name}")
+        elif not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            field.warn("this variable is left out: a shell cannot pass its name on")
+        elif name in RESERVED:
+            if reading.job["framework"] == "custom" and name not in _WIRED:
+                found["setup"].append(f"export {name}={quote(word)}")
+        elif value is None:
+            found["setup"].append(f"export {name}={quote(word)}")
+        else:
+            found["env"][name] = value
+    # The manifest lists some variables and exports others. mpirun's -x shows their order.
+    order = member.run.launched.forwarded if member.run.launched and member.run.env else []
+    found["env"] = {n: found["env"][n] for n in (*order, *found["env"]) if n in found["env"]}
+    return found

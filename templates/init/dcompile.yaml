@@ -1,0 +1,2 @@
+# `dcompile build` renders each job under jobs/ for these targets, into rendered/.
+targets: [vertex, azureml, k8s]
