@@ -34,3 +34,11 @@ def test_the_example_trains_with_nccl(folder):
     result = folder.spawn("run", "digits/job.yaml", "hardware=h100x8")
     assert "on cuda (nccl)" in result.out, result.err
     assert accuracy(result.out) > 0.95
+
+
+def test_a_real_lack_of_cuda_memory_is_named_and_not_retried(folder):
+    petabyte = ["python", "-c", "import torch; torch.empty(2**48, device='cuda')"]
+    folder.job(command=petabyte, resources={"gpu": 1, "memory": "8Gi"}, local={"on_oom": {}})
+    result = folder.spawn("run", "job.yaml")
+    assert (result.status, result.err.count("OutOfMemoryError")) == (1, 1), result.err
+    assert "ran out of CUDA memory" in result.err.splitlines()[-1]
