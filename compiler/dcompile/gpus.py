@@ -15,13 +15,26 @@ _VARIANTS = {
     "V100": ("V100-16GB", "V100-32GB"),
 }
 _SINGLES = (
-    *("A10", "A10G", "B200", "GB200", "GB300", "H200", "K80", "L4", "L40S", "M60", "MI300X"),
-    *("P4", "P40", "P100", "RTX-PRO-6000", "T4"),
+    *(
+        "A10",
+        "A10G",
+        "B200",
+        "B300",
+        "GB200",
+        "GB300",
+        "H200",
+        "K80",
+        "L4",
+        "L40S",
+        "M60",
+        "MI300X",
+    ),
+    *("P4", "P40", "P100", "RTX-PRO-4500", "RTX-PRO-6000", "T4"),
 )
 MODELS = tuple(sorted((*_VARIANTS, *(v for each in _VARIANTS.values() for v in each), *_SINGLES)))
 
 # Real cards that no catalogue lists, and that are not typos of those above.
-OTHER_MODELS = ("A40", "B100", "B300", "GH200", "H20", "L40", "MI300A", "RTX-6000")
+OTHER_MODELS = ("A40", "B100", "GH200", "H20", "L40", "MI300A", "RTX-6000")
 
 _SPELLINGS = {re.sub("-", "", model): model for model in MODELS} | {
     "H100MEGA80GB": "H100-MEGA",

@@ -54,6 +54,11 @@ class Feature(Enum):
     RESTARTS = "max_restarts"
 
 
+def has_serving_nodes(job: Job) -> bool:
+    """Whether some nodes never end by themselves."""
+    return job.machines > 1 and (job.framework == "ray" or job.has_servers)
+
+
 class Wiring(NamedTuple):
     """How a node comes to have some variables: from the platform's list, or from shell lines."""
 
@@ -102,6 +107,7 @@ class Offer:
     # Whether the platform provides machines and containers, or runs on what is there.
     provisions: bool = True
     needs_image: bool = True
+    image_files: bool = False  # whether the image may be a file
     sets_workdir: bool = False
     # Whether the platform's own list of variables delivers this value as it is, and how many fit.
     carries: Callable[[str], bool] = is_inert
@@ -183,7 +189,7 @@ class Plan:
     @property
     def ends_with_first(self) -> bool:
         """Whether other nodes only serve, and must be stopped when the first is done."""
-        return self.machines > 1 and (self.meeting is Meeting.RAY or self.job.has_servers)
+        return has_serving_nodes(self.job)
 
     @property
     def world(self) -> int:

@@ -61,6 +61,7 @@ _ERRORS = {
     "secret": "The target cannot deliver the secret, or its reference is invalid.",
     "shell-syntax": "`setup` or a string command is not valid shell.",
     "shm-above-memory": "Shared memory is larger than the node's memory.",
+    "slurm-option": "One of `slurm.options` or `slurm.srun_args` contradicts the job.",
     "sweep": "A sweep is malformed, or stands where one job is wanted.",
     "toleration": "A Kubernetes toleration contradicts itself.",
     "too-few-hosts": "There are more nodes than hosts.",
@@ -79,8 +80,9 @@ _WARNINGS = {
     "dlrover-namespace": "An ElasticJob is outside the namespace that DLRover's roles cover.",
     "elastic-without-restarts": "An elastic job would fail when its first node leaves.",
     "empty-value": "An argument or a variable has no value, so it is left out.",
-    "gpu-model-ignored": "Nothing selects the GPU model on Kubernetes.",
+    "gpu-model-ignored": "Nothing selects the GPU model on Kubernetes or Slurm.",
     "idle-gpus": "A node has fewer processes than GPUs.",
+    "image-registry": "SageMaker does not pull from the image's registry unless it is set up to.",
     "import-unfinished": "An imported job needs an edit before it compiles.",
     "job-key-in-env": "A key of the job has landed in `env`.",
     "machine-retiring": "The machine has a retirement date after the catalogue's.",
@@ -102,6 +104,7 @@ _WARNINGS = {
     "unexpanded-variable": "A `$NAME` stays text, though the job knows that variable.",
     "unknown-gpu": "The GPU model is a near miss of a known one.",
     "unknown-machine": "The pinned machine is not in the catalogue.",
+    "unknown-option": "One of `slurm.options` is a near miss of an option of sbatch.",
     "unknown-rule": "`ignore` names something that is not a warning rule.",
 }
 

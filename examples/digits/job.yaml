@@ -12,3 +12,4 @@ args:
   batch-size: 64
   checkpoint-dir: checkpoints/${name}
 hosts: gpu[01-04]
+sagemaker: {role: "arn:aws:iam::111122223333:role/trainer", output_path: "s3://acme/runs"}

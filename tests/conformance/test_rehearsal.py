@@ -5,9 +5,9 @@ import subprocess
 import pytest
 
 from tests.support.components import need_module
-from tests.support.folder import DCOMPILE, PROGRAMS, Folder, literally
+from tests.support.folder import DCOMPILE, PROGRAMS, SAGEMAKER, Folder, literally
 from tests.support.hosts import isolated, run_on_hosts
-from tests.targets.test_execution import HARD
+from tests.support.texts import HARD
 
 INSTALL = "pip install '.[conformance]'"
 AWKWARD = [*HARD, ":", "-np", "--mca", "-h", "-genv"]
@@ -113,8 +113,9 @@ def test_tensorflow_reaches_its_server_which_then_is_stopped(folder, target):
         ("azureml", {"env": {"FROM_SETUP": "it's 2"}}),
         ("k8s", {"setup": SETUP}),
         ("k8s", {"setup": SETUP, "k8s": {"kind": "job"}}),
+        ("sagemaker", {"setup": SETUP, "sagemaker": SAGEMAKER}),
     ],
-    ids=["vertex", "azureml", "rayjob", "job"],
+    ids=["vertex", "azureml", "rayjob", "job", "sagemaker"],
 )
 def test_the_ray_driver_reaches_every_node(folder, target, keys):
     need_module("ray", INSTALL)

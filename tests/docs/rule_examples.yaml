@@ -88,3 +88,6 @@ skipped-pool: {target: vertex, job: "framework: tensorflow\nroles:\n  evaluator:
 suspicious-word: {job: "args: [--lr 3e-4]"}
 timeout-ignored: {job: "timeout: 12h\nk8s: {kind: elasticjob, namespace: dlrover}"}
 unsupported: {target: vertex, job: "framework: mpi\nnodes: 2"}
+image-registry: {target: sagemaker, job: "image: ghcr.io/acme/train:1\nsagemaker: {role: 'arn:aws:iam::111122223333:role/r', output_path: 's3://acme'}"}
+slurm-option: {target: slurm, job: "slurm:\n  container: pyxis\n  options: {ntasks: 16}"}
+unknown-option: {target: slurm, job: "slurm:\n  container: pyxis\n  options: {constrant: h100}"}

@@ -1,11 +1,12 @@
 import pytest
 
 from dcompile.gpus import parse_gpu
-from dcompile.machines.catalogue import Catalogue
-from tests.support.vendors import parse_azureml, parse_vertex
+from dcompile.machines.catalogue import CLOUDS, Catalogue
+from tests.support.folder import SAGEMAKER
+from tests.support.vendors import parse_azureml, parse_sagemaker, parse_vertex
 
 RESERVATION = {"reservation": "projects/p/zones/us-central1-a/reservations/r"}
-PIN = {"vertex": "machine_type", "azureml": "instance_type"}
+PIN = {"vertex": "machine_type", "azureml": "instance_type", "sagemaker": "instance_type"}
 
 
 def machine_of(folder, cloud):
@@ -13,11 +14,15 @@ def machine_of(folder, cloud):
     if cloud == "azureml":
         body = parse_azureml(folder.files(cloud), folder)
         return body["resources"]["instanceType"], body["distribution"]["processCountPerInstance"]
+    if cloud == "sagemaker":
+        request = parse_sagemaker(folder.files(cloud))
+        processes = int(request["Environment"]["NPROC_PER_NODE"])
+        return request["ResourceConfig"]["InstanceType"], processes
     spec = parse_vertex(folder.files(cloud)).job_spec.worker_pool_specs[0].machine_spec
     return spec.machine_type, spec.accelerator_count or 1
 
 
-@pytest.mark.parametrize("cloud", ["vertex", "azureml"])
+@pytest.mark.parametrize("cloud", CLOUDS)
 def test_every_row_is_reached_by_some_job_and_parses(folder, cloud):
     rows = [
         row for row in Catalogue().rows(cloud) if not row.retired and row.status != "cannot-train"
@@ -38,7 +43,7 @@ def test_every_row_is_reached_by_some_job_and_parses(folder, cloud):
             < (bool(row.ends), row.cpus, row.memory, row.name)
             for other in rows
         )
-        sections = {"vertex": dict(RESERVATION), "azureml": {}}
+        sections = {"vertex": dict(RESERVATION), "azureml": {}, "sagemaker": dict(SAGEMAKER)}
         sections[cloud] |= {PIN[cloud]: row.name} if outranked else {}
         folder.job(resources=needs, **sections)
         assert machine_of(folder, cloud) == (row.name, row.gpus or 1)
@@ -59,10 +64,14 @@ def test_every_row_is_reached_by_some_job_and_parses(folder, cloud):
         ("azureml", {"cpu": 70}, "Standard_F72s_v2"),
         ("azureml", {"gpu": "A10"}, "Standard_NV36ads_A10_v5"),
         ("azureml", {"gpu": "H100"}, "Standard_NC40ads_H100_v5"),
+        ("sagemaker", {}, "ml.m5.xlarge"),
+        ("sagemaker", {"gpu": "A10G:4"}, "ml.g5.12xlarge"),
+        ("sagemaker", {"gpu": "A100-80GB:8"}, "ml.p4de.24xlarge"),
+        ("sagemaker", {"gpu": "H100:8"}, "ml.p5.48xlarge"),
     ],
 )
 def test_the_smallest_machine_that_fits(folder, cloud, needs, expected):
-    folder.job(resources=needs)
+    folder.job(resources=needs, sagemaker=SAGEMAKER)
     assert machine_of(folder, cloud)[0] == expected
 
 

@@ -9,7 +9,7 @@ import yaml
 
 from dcompile.runner.rehearsal import rehearse
 from dcompile.runner.stage import CannotRun, Stage
-from tests.support.folder import PROGRAMS
+from tests.support.folder import PROGRAMS, SAGEMAKER
 from tests.support.platforms import play
 
 REPORT = ["python", str(PROGRAMS / "report.py")]
@@ -42,6 +42,8 @@ def replaced(path, value):
         ("k8s", "job"),
         ("k8s", "jobset"),
         ("k8s", "pytorchjob"),
+        ("k8s", "trainjob"),
+        ("sagemaker", "job"),
     ],
 )
 def test_each_node_finds_its_place_its_roles_args_and_the_config(folder, target, kind):
@@ -54,6 +56,7 @@ def test_each_node_finds_its_place_its_roles_args_and_the_config(folder, target,
         roles={"chief": {"args": ["chief", "$NODE_RANK"], "env": {"LEADS": "yes"}}},
         env={"AWAIT_REPORTS": 3},
         deepspeed={"config": config},
+        sagemaker=SAGEMAKER,
         k8s={"kind": kind},
     )
     reports = play(folder, target)
@@ -95,6 +98,11 @@ def test_a_pytorchjob_forms_its_group(folder, keys):
     assert [report["total"] for report in play(folder, "k8s")] == [3, 3]
 
 
+def test_a_trainjob_forms_its_group(folder):
+    folder.job(command=ALL_REDUCE, nodes=2, k8s={"kind": "trainjob"})
+    assert [report["total"] for report in play(folder, "k8s")] == [3, 3]
+
+
 def test_a_rank_under_torchrun_has_its_prefix_and_its_status(folder):
     folder.job(command="echo here; exit 7")
     result = run_as(folder, "k8s")
@@ -116,6 +124,7 @@ def test_the_platforms_own_rank_counts_nodes(folder, target, world):
         ("k8s", "job", ["chief 0", "worker 0"]),
         ("k8s", "jobset", ["chief 0", "worker 0"]),
         ("k8s", "tfjob", ["chief 0", "worker 0"]),
+        ("sagemaker", "job", ["chief 0", "worker 0"]),
     ],
 )
 def test_tasks_share_a_cluster_and_servers_stop_with_the_first(folder, target, kind, first):
@@ -128,6 +137,7 @@ def test_tasks_share_a_cluster_and_servers_stop_with_the_first(folder, target, k
         setup=["echo ran >>setup.log", "export FROM_SETUP='a  b'"],
         env={"AWAIT_REPORTS": 3},
         k8s={"kind": kind},
+        sagemaker=SAGEMAKER,
     )
     reports = play(folder, target)
     configs = [json.loads(report["env"]["TF_CONFIG"]) for report in reports]
@@ -147,10 +157,12 @@ def test_tasks_share_a_cluster_and_servers_stop_with_the_first(folder, target, k
         ("k8s", "job", [True, True]),
         ("k8s", "jobset", [True, True]),
         ("k8s", "pytorchjob", [True, False]),
+        ("k8s", "trainjob", [True, True]),
+        ("sagemaker", "job", [True, True]),
     ],
 )
 def test_whose_end_ends_the_job(folder, target, kind, decides):
-    folder.job(nodes=2, k8s={"kind": kind})
+    folder.job(nodes=2, k8s={"kind": kind}, sagemaker=SAGEMAKER)
     assert [task.decides for task in tasks(folder, target)] == decides
 
 
@@ -185,6 +197,17 @@ def test_kubernetes_expands_only_what_is_set_by_then(folder):
         ("vertex", replaced("/workerPoolSpecs/0/containerSpec/args/0", "no-such-program")),
         ("azureml", {"patch": {"command": "no-such-program"}}),
         ("k8s", {"container_patch": {"command": ["no-such-program"]}}),
+        (
+            "k8s",
+            {"kind": "trainjob", "patch": {"spec": {"trainer": {"command": ["no-such-program"]}}}},
+        ),
+        (
+            "sagemaker",
+            {
+                **SAGEMAKER,
+                **replaced("/AlgorithmSpecification/ContainerArguments", ["no-such-program"]),
+            },
+        ),
     ],
 )
 def test_a_patch_that_breaks_the_command_fails_its_rehearsal(folder, target, settings):
@@ -207,6 +230,7 @@ def test_a_patch_that_breaks_the_command_fails_its_rehearsal(folder, target, set
         ("k8s", {"kind": "pytorchjob", "container_patch": {"name": "x"}}, "no container named pytorch"),
         ("k8s", {"container_patch": {"command": None}}, "containers[0] has no command"),
         ("k8s", {"container_patch": {"args": "a b"}}, "containers[0].args must be a list"),
+        ("k8s", {"kind": "trainjob", **replaced("/spec/runtimeRef/name", "x")}, "names a runtime"),
         ("vertex", {"reduction_servers": 1}, "reduction servers run only on Vertex"),
         ("vertex", replaced("/workerPoolSpecs/0/replicaCount", 2), "exactly one replica"),
         ("vertex", replaced("/workerPoolSpecs/1/containerSpec/env/0/value", ""), "empty value"),
@@ -239,7 +263,8 @@ def mutations(value, wrong):
     [
         ("vertex", "pytorch", "job"),
         *(("azureml", name, None) for name in ("pytorch", "mpi", "tensorflow", "ray")),
-        *(("k8s", "pytorch", kind) for kind in ("job", "jobset", "pytorchjob")),
+        *(("k8s", "pytorch", kind) for kind in ("job", "jobset", "pytorchjob", "trainjob")),
+        ("sagemaker", "pytorch", None),
         *(
             ("k8s", *pair)
             for pair in [("tensorflow", "tfjob"), ("mpi", "mpijob"), ("ray", "rayjob")]
@@ -250,8 +275,12 @@ def test_a_malformed_manifest_never_gives_a_traceback(folder, monkeypatch, targe
     # So many rehearsals would use up the ports that one process may be given.
     for module in ("rehearsal.network", "ray"):
         monkeypatch.setattr(f"dcompile.runner.{module}.free_port", lambda: 20000)
-    folder.job(framework=framework, nodes=2, k8s={"kind": kind} if kind else {})
+    folder.job(
+        framework=framework, nodes=2, k8s={"kind": kind} if kind else {}, sagemaker=SAGEMAKER
+    )
     name, (first, *others) = next(iter(folder.files(target))), folder.documents(target)
+    if kind == "trainjob":  # whose runtime comes first, and takes no patch
+        first, others = others[0], [first]
     dumper, refused = getattr(yaml, "CSafeDumper", yaml.SafeDumper), 0
     for wrong in (None, -1, [["x"]]):
         for document in mutations(first, wrong):

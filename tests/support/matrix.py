@@ -3,6 +3,7 @@
 from dcompile.frameworks import FRAMEWORKS
 from dcompile.targets import TARGETS
 from dcompile.targets.kubernetes import KINDS
+from tests.support.folder import SAGEMAKER
 
 PLACES = [name for name in TARGETS if name != "k8s"] + [f"k8s:{kind}" for kind in KINDS]
 CELLS = [(framework, place) for framework in FRAMEWORKS for place in PLACES]
@@ -24,7 +25,8 @@ def target_of(place):
 
 def plain(framework, place, nodes=2):
     kind = {"k8s": {"kind": place[4:]}} if place.startswith("k8s:") else {}
-    return {"framework": framework, "nodes": nodes, "hosts": "h[1-9]", **kind}
+    own = {"sagemaker": SAGEMAKER} if place == "sagemaker" else {}
+    return {"framework": framework, "nodes": nodes, "hosts": "h[1-9]", **kind, **own}
 
 
 def laden(framework, place):
@@ -70,15 +72,13 @@ def laden(framework, place):
         "labels": {"n": "012"},
         "max_restarts": 2,
         "mounts": {
-            "DATA": {name: uri for name, uri in data.items() if name in (*TARGETS, "uri")},
-            "OUT": {
-                **{name: uri for name, uri in out.items() if name in (*TARGETS, "uri")},
-                "writable": True,
-            },
+            "DATA": data,
+            "OUT": {**out, "writable": True},
         },
         "secrets": {"TOKEN": {"name": "t", "fetch": "self"}},
         "vertex": {"project": "acme", "network": "projects/1/global/networks/n"},
         "azureml": {"key_vault": "vault"},
+        "slurm": {"container": "apptainer", "partition": "main", "options": {"exclusive": True}},
         "k8s": {**k8s, **job.get("k8s", {})},
     }
 

@@ -8,7 +8,7 @@ from dcompile.runner.hardware import free_port
 from dcompile.runner.rehearsal import PLAYABLE, rehearse
 from dcompile.runner.stage import Stage
 from tests.support.folder import active_environment
-from tests.support.vendors import parse_azureml, parse_vertex
+from tests.support.vendors import parse_azureml, parse_sagemaker, parse_vertex
 
 FAKE_SSH = """#!/bin/sh
 while [ "${1#-}" != "$1" ]; do [ "$1" = -o ] && shift; shift; done
@@ -34,6 +34,8 @@ def accepted_files(folder, target):
     files = folder.files(target)
     if target == "vertex":
         parse_vertex(files)
+    elif target == "sagemaker":
+        parse_sagemaker(files)
     elif target == "azureml":
         command = parse_azureml(files, folder)["command"]
         assert len(command.splitlines()) == 1

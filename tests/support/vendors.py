@@ -1,8 +1,10 @@
 """The vendors' own parsers. None of these makes a client, or looks for credentials."""
 
+import functools
 import json
 import os
 
+import regex
 import yaml
 
 
@@ -36,3 +38,42 @@ def parse_hostfile(text, folder):
 
     (folder / "parsed-hostfile").write_text(text, "utf-8")
     return list(fetch_hostfile(str(folder / "parsed-hostfile")).items())
+
+
+@functools.cache
+def sagemaker_shape():
+    from botocore.loaders import Loader
+    from botocore.model import ServiceModel
+
+    model = ServiceModel(Loader().load_service_model("sagemaker", "service-2"))
+    return model.operation_model("CreateTrainingJob").input_shape
+
+
+def parse_sagemaker(files):
+    from botocore.validate import validate_parameters
+
+    request = json.loads(files["request.json"])
+    validate_parameters(request, sagemaker_shape())
+    _assert_within_limits(request, sagemaker_shape())
+    return request
+
+
+def _assert_within_limits(value, shape):
+    """The enums, lengths and patterns of the model, which botocore leaves to the service."""
+    limits = shape.metadata
+    assert value in limits.get("enum", [value]), f"{shape.name}: {value}"
+    if "max" in limits:
+        size = value if isinstance(value, int) else len(value)
+        assert size <= limits["max"], f"{shape.name}: {value}"
+    if "pattern" in limits:
+        # Java's dot, which the service uses, stops at more line ends than Python's.
+        pattern = limits["pattern"].replace(".*", "[^\n\r\x85\u2028\u2029]*")
+        assert regex.fullmatch(pattern, value), f"{shape.name}: {value!r}"
+    if shape.type_name == "structure":
+        parts = [(inner, shape.members[name]) for name, inner in value.items()]
+    elif shape.type_name == "map":
+        parts = [pair for k, v in value.items() for pair in ((k, shape.key), (v, shape.value))]
+    else:
+        parts = [(item, shape.member) for item in value] if shape.type_name == "list" else []
+    for part in parts:
+        _assert_within_limits(*part)

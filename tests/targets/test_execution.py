@@ -4,68 +4,27 @@ import pytest
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
-from tests.support.folder import PROGRAMS, literally
+from tests.support.folder import PROGRAMS, SAGEMAKER, literally
 from tests.support.platforms import play, play_one_process
+from tests.support.texts import HARD, texts
 
-PLACES = ["vertex", "azureml", "k8s", "hostfile", "local"]
+PLACES = ["vertex", "azureml", "k8s", "sagemaker", "hostfile", "local"]
 REPORT = ["python", str(PROGRAMS / "report.py")]
 ALL_REDUCE = ["python", str(PROGRAMS / "all_reduce.py")]
-HARD = [
-    *(
-        "",
-        " ",
-        "'",
-        '"',
-        "\\",
-        "\\n",
-        "%s",
-        "a b",
-        "\n",
-        "a\n\n",
-        "\r",
-        "\t",
-        "\x01",
-        "\x7f",
-        "#",
-        "*",
-    ),
-    *("$", "$$", "$$$", "$(NNODES)", "$$(X)", "${NNODES}", "$HOME", "`id`", "!!", "~", ";", "&"),
-    *(
-        "$local_rank",
-        "${local_rank}",
-        "${{inputs.x}}",
-        "{inputs.x}",
-        "{outputs.x}",
-        "{search_space.x}",
-    ),
-    *(
-        "--m",
-        "--log",
-        "--",
-        "-",
-        "\U0001f680",
-        "\u2028",
-        "\x85",
-        "\ufeff",
-        "no",
-        "1e3",
-        "08",
-        "null",
-    ),
-    *("END_OF_SCRIPT", "\nEND_OF_SCRIPT\n", "\n---\n", "{{ x }}", "{% x %}"),
-]
-characters = st.characters(codec="utf-8", exclude_characters="\0")
-texts = st.lists(st.sampled_from(HARD) | st.text(characters, max_size=4), max_size=4).map("".join)
-texts = texts.filter(lambda text: text != "???")
 
 
 def hosts(count):
     return [f"host{index}" for index in range(count)]
 
 
+def write_job(folder, **keys):
+    folder.job(**keys, sagemaker=SAGEMAKER)
+
+
 def assert_text_arrives(folder, place, words, player=play, **keys):
     env = {f"V{index}": word for index, word in enumerate(words)}
-    folder.job(
+    write_job(
+        folder,
         **{"command": REPORT, **keys},
         args=[literally(word) for word in words],
         env={name: literally(word) for name, word in env.items()},
@@ -101,7 +60,8 @@ def test_any_text_passes_torchrun(folder, place, words):
 @pytest.mark.parametrize(("nodes", "each"), [(1, 1), (3, 1), (2, 2)])
 def test_every_rank_joins_one_all_reduce(folder, place, nodes, each):
     args = ["$RANK", "$LOCAL_RANK", "n$NODE_RANK/$NNODES", "$NPROC_PER_NODE", "$$RANK", "$RANKS"]
-    folder.job(
+    write_job(
+        folder,
         command=ALL_REDUCE,
         nproc_per_node=each,
         hosts=hosts(nodes),
@@ -129,7 +89,8 @@ def test_every_rank_joins_one_all_reduce(folder, place, nodes, each):
 @pytest.mark.parametrize("place", PLACES)
 def test_setup_runs_once_per_node_and_its_exports_arrive(folder, place):
     setup = ["echo ran >>setup.log  # a comment", "export FROM_SETUP=$(echo \\${GIVEN})-$((1 + 1))"]
-    folder.job(
+    write_job(
+        folder,
         framework="custom",
         command=REPORT,
         hosts=hosts(2),
@@ -147,7 +108,7 @@ def test_setup_runs_once_per_node_and_its_exports_arrive(folder, place):
     "keys", [{"setup": ["false", "true"]}, {"setup": "false | cat"}, {"command": "false | cat"}]
 )
 def test_a_failing_step_fails_the_node(folder, place, keys):
-    folder.job(**{"framework": "custom", "command": REPORT, **keys})
+    write_job(folder, **{"framework": "custom", "command": REPORT, **keys})
     with pytest.raises(AssertionError, match="failed with status 1"):
         play(folder, place)
     assert not folder.reports()
@@ -155,6 +116,6 @@ def test_a_failing_step_fails_the_node(folder, place, keys):
 
 @pytest.mark.parametrize("place", ["vertex", "local"])
 def test_a_static_group_forms_again_after_a_failure(folder, place):
-    folder.job(command=ALL_REDUCE, nodes=2, max_restarts=1, env={"FAIL_ONCE": "1"})
+    write_job(folder, command=ALL_REDUCE, nodes=2, max_restarts=1, env={"FAIL_ONCE": "1"})
     assert [report["total"] for report in play(folder, place)] == [3, 3]
     assert (folder / "failed-once").exists()

@@ -7,8 +7,9 @@ import pytest
 from dcompile.config import schema as schemas
 from dcompile.problems import dotted
 from dcompile.targets import TARGETS
+from tests.support.folder import SAGEMAKER
 from tests.support.matrix import CELLS, PLACES, laden, plain, supported, target_of
-from tests.support.vendors import parse_azureml, parse_hostfile, parse_vertex
+from tests.support.vendors import parse_azureml, parse_hostfile, parse_sagemaker, parse_vertex
 
 
 def parse(folder, target):
@@ -17,10 +18,15 @@ def parse(folder, target):
         return parse_vertex(files)
     if target == "azureml":
         return parse_azureml(files, folder)
+    if target == "sagemaker":
+        return parse_sagemaker(files)
     if target == "hostfile":
         subprocess.run(["bash", "-n"], input=files["launch.sh"].encode(), check=True)
         return parse_hostfile(files["hostfile"], folder)
-    return folder.documents(target)  # tests/conformance gives these to the real consumer
+    # tests/conformance gives the rest to their real consumers.
+    if target == "slurm":
+        return subprocess.run(["bash", "-n"], input=files["job.sbatch"].encode(), check=True)
+    return folder.documents(target)
 
 
 @pytest.mark.parametrize(("framework", "place"), CELLS)
@@ -48,12 +54,23 @@ CONTEXT = {
     "roles.evaluator": {"framework": "tensorflow"},
     "nodes.": {"nodes": {"min": 2, "max": 3}},
     "hosts[0].": {"hosts": [{"name": "h[1-9]"}]},
-    "mounts.": {"mounts": {"X": {"vertex": "gs://a/x", "azureml": "azureml:x:1", "uri": "/x"}}},
+    "mounts.": {
+        "mounts": {
+            "X": {
+                "vertex": "gs://a/x",
+                "azureml": "azureml:x:1",
+                "sagemaker": "s3://a/x",
+                "uri": "/x",
+            }
+        }
+    },
+    "mounts.*.writable": {"slurm": {"container": "pyxis"}},
     "secrets.": {
         "secrets": {"X": {"name": "x"}},
         "vertex": {"project": "p"},
         "azureml": {"key_vault": "vault"},
     },
+    "image": {"slurm": {"container": "pyxis"}},
     "k8s.provider": {"resources": {"gpu": "T4"}},
     "k8s.gpu_resource": {"resources": {"gpu": 1}},
     "vertex.reduction_servers.": {
@@ -80,13 +97,14 @@ VALUES = {
 # The format says that these do not apply, or that they steer dcompile itself.
 NOWHERE = ("version", "params", "targets", "ignore", "local", "sweep", "mounts.*.local")
 NOT_ON = {
+    "description": ["sagemaker"],  # which has no place for one
     "image": ["hostfile"],
     "hosts": [target for target in TARGETS if target != "hostfile"],
     "secrets.*.key": [target for target in TARGETS if target != "k8s"],
     "secrets.*.name": ["hostfile", "slurm"],
     "secrets.*.fetch": ["k8s", "hostfile", "slurm"],
     "mounts.*.writable": ["vertex", "hostfile"],
-    "mounts.*.uri": ["vertex", "azureml"],  # which have entries of their own here
+    "mounts.*.uri": ["vertex", "azureml", "sagemaker"],  # which have entries of their own here
 }
 
 
@@ -142,7 +160,7 @@ def test_no_key_is_dropped_silently(folder, target):
         is_section = "properties" in schema and "examples" not in schema
         if is_section or not applies(key, target):
             continue
-        base = {"nodes": 2, "hosts": "h[1-9]"}
+        base = {"nodes": 2, "hosts": "h[1-9]", "sagemaker": SAGEMAKER}
         for prefix, context in CONTEXT.items():
             base |= context if dotted(key).startswith(prefix) else {}
         base = with_value(base, key[:2], {}) if key[0] == "roles" else base

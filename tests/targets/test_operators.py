@@ -32,12 +32,30 @@ def replicas(specs):
         ("mpijob", {"framework": "mpi"}, 54),
         ("rayjob", {"framework": "ray"}, 47),
         ("elasticjob", {}, 37),
+        ("trainjob", {}, 48),
     ],
 )
 def test_the_longest_name(folder, kind, keys, longest):
     folder.job(**{"nodes": 2, **keys}, k8s={"kind": kind, "namespace": "dlrover"})
     assert folder.rules("k8s", f"name={'a' * longest}") == []
     assert folder.rules("k8s", f"name={'a' * (longest + 1)}") == ["name-length"]
+
+
+def test_trainjob(folder):
+    folder.job(**laden("pytorch", "k8s:trainjob"))
+    runtime, job = folder.documents("k8s", "k8s.patch={spec: {suspend: true}}")
+    assert job["spec"] == {
+        "runtimeRef": {"kind": runtime["kind"], "name": runtime["metadata"]["name"]},
+        "activeDeadlineSeconds": 3600,
+        "trainer": {"numNodes": 3, "numProcPerNode": 4},
+        "suspend": True,
+    }
+    assert job["metadata"]["namespace"] == runtime["metadata"]["namespace"]
+    [node] = runtime["spec"]["template"]["spec"]["replicatedJobs"]
+    assert (node["name"], node["replicas"], containers(node)[0]["name"]) == ("node", 1, "node")
+    labels = node["template"]["metadata"]["labels"]
+    assert labels == {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}
+    assert "reserved-variable" in folder.rules("k8s", "env.PET_NNODES=2")
 
 
 def test_jobset(folder):

@@ -22,6 +22,7 @@ EXAMPLE = "dcompile machines --target vertex --gpu H100"
 _NOTES = {
     "cannot-train": "cannot train",
     "unconfirmed": "unconfirmed, only if pinned",
+    "special": "only if pinned",
     "part-gpu": "part of a GPU, only if pinned",
 }
 

@@ -6,17 +6,12 @@ import re
 import shlex
 from collections.abc import Callable
 
-from dcompile import units
+from dcompile import images, units
 from dcompile.gpus import parse_gpu
 from dcompile.patterns import lazy
 from dcompile.problems import BadValue, shown
 
 _NAME = lazy(r"[a-z](?:[a-z0-9-]*[a-z0-9])?")
-_LABEL = r"[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"
-_REGISTRY = lazy(rf"{_LABEL}(?:\.{_LABEL})*(?::[0-9]+)?")
-_COMPONENT = lazy(r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*")
-_TAG = lazy(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
-_DIGEST = lazy(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
 
 
 def job_name(text: str) -> str:
@@ -30,37 +25,12 @@ def job_name(text: str) -> str:
 
 
 def image(text: str) -> str:
-    if fault := _image_fault(text):
+    if not images.is_file(text) and (fault := images.fault_in(text)):
         message = f"{shown(text)} is not an image reference: {fault}"
         raise BadValue(
             message, "write REGISTRY/NAME:TAG, such as acme.io/trainer:1.4", "image-reference"
         )
     return text
-
-
-def _image_fault(text: str) -> str | None:
-    if "://" in text:
-        return f"it starts with {text.partition('://')[0][:20]}://"
-    if text.startswith("azureml:") and (text.count(":") > 1 or "@latest" in text):
-        return "an Azure ML environment goes under azureml.environment"
-    rest, at, digest = text.partition("@")
-    *folders, last = rest.split("/")
-    name, colon, tag = last.partition(":")
-    if len(rest) - len(tag) > 256:
-        return "the name is longer than 255 characters"
-    hosted = folders and re.search(r"[.:]|^localhost\Z", folders[0])
-    if hosted and not _REGISTRY.fullmatch(folders.pop(0)):
-        return "the registry is not a host name"
-    for part in (*folders, name):
-        if not _COMPONENT.fullmatch(part):
-            if _COMPONENT.fullmatch(part.lower()):
-                return "the name must be lower case"
-            return "each part of the name takes lower-case letters and digits, joined by . _ or -"
-    if colon and not _TAG.fullmatch(tag):
-        return "a tag takes 1 to 128 letters, digits, _ . and -"
-    if at and not _DIGEST.fullmatch(digest):
-        return "a digest is sha256: and 64 hexadecimal digits"
-    return None
 
 
 def options(text: str) -> list[str]:

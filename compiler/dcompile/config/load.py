@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from dcompile import limits, units
+from dcompile.config import schema
 from dcompile.config.args import read_args
 from dcompile.config.compose import Workspace
 from dcompile.config.composed import Composed
@@ -21,6 +22,7 @@ from dcompile.config.validate import validate
 from dcompile.gpus import parse_gpu
 from dcompile.hostnames import expand_hosts
 from dcompile.job import Arg, Gpu, Host, Job, Mount, Role, Secret
+from dcompile.machines.catalogue import PINS
 from dcompile.problems import BadValue, Key, Problem, dotted, shown
 
 T = TypeVar("T")
@@ -35,8 +37,6 @@ _PLAIN = (
     "spot",
     "max_restarts",
 )
-_SECTIONS = ("deepspeed", "ray", "mpi", "vertex", "azureml", "k8s", "local")
-_PINS = ("machine_type", "accelerator_type", "instance_type")
 _RESOURCES: dict[str, Callable[[str], Any]] = {
     "gpu": parse_gpu,
     "cpu": units.cpus,
@@ -121,7 +121,7 @@ class _Builder:
             launcher_args=tuple(data.get("launcher_args", ())),
             mounts=tuple(_mount(*item) for item in _present(data.get("mounts", {})).items()),
             secrets=tuple(_secret(*item) for item in _present(data.get("secrets", {})).items()),
-            sections={name: data[name] for name in _SECTIONS if name in data},
+            sections={name: data[name] for name in schema.sections() if name in data},
             **{name: data[name] for name in _PLAIN if name in data},
         )
         job = self.overlay(replace(job, name=data.get("name", job.name)), data, ())
@@ -142,8 +142,8 @@ class _Builder:
                 job, nproc_per_node=None, resources=replace(job.resources, gpu=Gpu(None, 0))
             )
         # A pinned machine would bring back the resources that the role does not share.
-        for cloud in ("vertex", "azureml") if serves or "resources" in own else ():
-            sections[cloud] = {k: v for k, v in job.section(cloud).items() if k not in _PINS}
+        for cloud, pins in PINS.items() if serves or "resources" in own else ():
+            sections[cloud] = {k: v for k, v in job.section(cloud).items() if k not in pins}
         sections["k8s"] = {**job.section("k8s"), **own.get("k8s", {})}
         for key in own.get("k8s", {}).keys() & {"node_selector", "annotations"}:
             sections["k8s"] = {

@@ -21,6 +21,14 @@ def job_schema() -> Schema:
 
 
 @cache
+def sections() -> tuple[str, ...]:
+    """The job's keys that belong to one target or framework."""
+    keys = _read("job.json")["properties"]
+    own = ("targets/", "frameworks/")
+    return tuple(name for name, part in keys.items() if part.get("$ref", "").startswith(own))
+
+
+@cache
 def load(name: str) -> Schema:
     schema: Schema = _inline(_read(name), name)
     return schema

@@ -60,6 +60,10 @@ _ELSEWHERE = {
     "k8s.service_account": "service_account_name",
     "k8s.priority_class": "priority_class_name",
     "k8s.queue": "queue_name",
+    "slurm.options": "sbatch sbatch_args sbatch_options additional_parameters constraint exclusive",
+    "sagemaker": "aws",
+    "sagemaker.role": "role_arn execution_role",
+    "sagemaker.output_path": "s3_output_path output_dir",
 }
 _NO_SUCH = {
     "hydra": "dcompile takes no settings for Hydra; add folders of groups with --config-dir",

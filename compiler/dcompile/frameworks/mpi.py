@@ -75,11 +75,6 @@ def _passes(word: Word) -> bool:
 
 def check(job: Job, plan: Plan | None) -> Iterator[Problem]:
     yield from conflicts(job, "mpirun", _OURS)
-    if plan and plan.start is Start.PROCESS:
-        message = f"{plan.offer.title} starts the MPI ranks itself, so {{}} is ignored"
-        if job.launcher_args:
-            yield Problem("setting-ignored", ("launcher_args",), message.format("launcher_args"))
-        if job.section("mpi").get("implementation", "openmpi") != "openmpi":
-            yield Problem(
-                "setting-ignored", ("mpi", "implementation"), message.format("mpi.implementation")
-            )
+    if plan and plan.start is Start.PROCESS and job.launcher_args:
+        message = f"{plan.offer.title} starts the MPI ranks itself, so launcher_args is ignored"
+        yield Problem("setting-ignored", ("launcher_args",), message)

@@ -14,7 +14,13 @@ from dcompile.job import Gpu
 
 # End dates are compared with this, never with the clock, so that output does not change by itself.
 DATE = "2026-08-22"
-CLOUDS = ("vertex", "azureml")
+# The keys of each cloud's section that pin a machine.
+PINS = {
+    "vertex": ("machine_type", "accelerator_type"),
+    "azureml": ("instance_type",),
+    "sagemaker": ("instance_type",),
+}
+CLOUDS = tuple(PINS)
 
 
 class Machine(NamedTuple):
@@ -26,8 +32,9 @@ class Machine(NamedTuple):
     gpu: str | None = None
     gpus: int = 0
     accelerator: str = ""  # the platform's name for the GPU, where it has to be given
-    status: str = ""  # cannot-train, unconfirmed, part-gpu or unknown: never picked unasked
+    status: str = ""  # cannot-train, unconfirmed, part-gpu, special or unknown: never picked
     ends: str = ""
+    disk_gb: int = 0  # of its own disks, where those set a limit
     reason: str = ""  # why a job gets it
 
     @property
@@ -71,6 +78,7 @@ def _built_in(cloud: str) -> tuple[Machine, ...]:
             row["accelerator"],
             row["status"],
             row["ends"],
+            int(row.get("disk_gb") or 0),
         )
         for row in csv.DictReader(line for line in lines if not line.startswith("#"))
         for count in row["counts"].split() or ["0"]

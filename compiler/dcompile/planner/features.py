@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from dcompile import images
 from dcompile.frameworks import Needs
 from dcompile.job import Job
 from dcompile.plan import Feature, Offer
@@ -51,13 +52,14 @@ def honoured(offer: Offer, needs: Needs) -> set[Feature]:
 
 def unmet_features(job: Job, offer: Offer, needs: Needs) -> Iterator[Problem]:
     if offer.needs_image and not job.image:
-        message, hint = (
-            f"image is not set, and {offer.title} needs one",
-            "add `image: REGISTRY/NAME:TAG`",
-        )
-        yield Problem("missing-key", ("image",), message, hint)
+        message = f"image is not set, and {offer.title} needs one"
+        yield Problem("missing-key", ("image",), message, "add `image: REGISTRY/NAME:TAG`")
     available = honoured(offer, needs)
     for variant in (job, *(role.job for role in job.roles.values())):
+        if offer.needs_image and not offer.image_files and images.is_file(variant.image or ""):
+            message = f"{offer.title} pulls its images, and cannot run one from a file"
+            hint = "write REGISTRY/NAME:TAG"
+            yield Problem("image-reference", ("image",), message, hint, scope=variant.scope)
         for feature, value in _used(variant).items():
             if (
                 value

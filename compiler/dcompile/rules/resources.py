@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 from dcompile import frameworks, gpus
 from dcompile.job import GPU, Job
-from dcompile.machines.catalogue import Machine
+from dcompile.machines.catalogue import PINS, Machine
 from dcompile.plan import Group
 from dcompile.problems import Key, Problem, closest, counted
 from dcompile.units import gib_text
 
 _PROCESSES: Key = ("nproc_per_node",)
-_PINS: tuple[Key, ...] = (("vertex", "machine_type"), ("azureml", "instance_type"))
+_PINS: tuple[Key, ...] = tuple((cloud, keys[0]) for cloud, keys in PINS.items())
 # Linux starts no program with a longer argument or variable.
 _LONGEST_WORD = 128 * 1024 - 1
 

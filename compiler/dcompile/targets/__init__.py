@@ -32,7 +32,14 @@ class Target(Platform, Protocol):
         """The main file first, as they should read in `folder`. Raises Refusal if a patch fails."""
 
 
-TARGETS = {"vertex": "vertex", "azureml": "azureml", "k8s": "kubernetes", "hostfile": "hostfile"}
+TARGETS = {
+    "vertex": "vertex",
+    "azureml": "azureml",
+    "k8s": "kubernetes",
+    "hostfile": "hostfile",
+    "slurm": "slurm",
+    "sagemaker": "sagemaker",
+}
 ALIASES = {"azure": "azureml", "kubernetes": "k8s", "deepspeed": "hostfile"}
 
 

@@ -42,3 +42,11 @@ def host_folder(mount: Mount, uri: str) -> str:
     if not uri.startswith("/"):
         raise unmountable(uri, "an absolute path")
     return uri
+
+
+def delimiter_for(script: str) -> str:
+    """For a here-document."""
+    delimiter = "END_OF_SCRIPT"
+    while delimiter in script:
+        delimiter += "_" * len(delimiter)
+    return delimiter

@@ -10,7 +10,7 @@ from dcompile.machines.catalogue import Catalogue
 from dcompile.plan import PORT, Feature, Meeting, Offer, Plan, Start, Wiring
 from dcompile.problems import Problem, counted
 from dcompile.render import Ready, render
-from dcompile.targets.common import host_folder
+from dcompile.targets.common import delimiter_for, host_folder
 from dcompile.targets.header import header
 
 
@@ -73,9 +73,6 @@ def hostfile_lines(hosts: Iterable[tuple[str, int]]) -> str:
 def files(plan: Plan, folder: Path) -> dict[str, str]:
     job, [group] = plan.job, plan.groups
     *shell, script = group.script.argv()
-    delimiter = "END_OF_SCRIPT"
-    while delimiter in script:
-        delimiter += "_" * len(delimiter)
     launch = render(
         "hostfile/launch.sh.j2",
         header=header(job, "Start: ./launch.sh", described=True),
@@ -89,7 +86,7 @@ def files(plan: Plan, folder: Path) -> dict[str, str]:
         timeout=job.timeout,
         shell=Ready(" ".join(shell)),
         script=Ready(script),
-        delimiter=delimiter,
+        delimiter=delimiter_for(script),
     )
     opening = header(
         job, f"Start {job.name}: ./launch.sh, or deepspeed --hostfile hostfile ...", labelled=True

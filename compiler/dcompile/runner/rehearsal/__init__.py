@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from dcompile.runner.rehearsal import azureml, kubernetes, vertex
+from dcompile.runner.rehearsal import azureml, kubernetes, sagemaker, vertex
 from dcompile.runner.rehearsal.manifest import documents
 from dcompile.runner.rehearsal.network import Network
 from dcompile.runner.rehearsal.scene import Scene
@@ -15,6 +15,7 @@ _PLATFORMS = {
     "vertex": ("config.yaml", vertex.play),
     "azureml": ("job.yaml", azureml.play),
     "k8s": ("manifest.yaml", kubernetes.play),
+    "sagemaker": ("request.json", sagemaker.play),
 }
 PLAYABLE = tuple(_PLATFORMS)
 

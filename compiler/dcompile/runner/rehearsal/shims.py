@@ -57,7 +57,7 @@ def _write_mpirun(folder: Path, scene: Scene) -> None:
 
 
 def _starts_ray(task: Task) -> bool:
-    return any("ray start --" in text for text in (*task.argv, *task.env.values()))
+    return any("ray start --" in text for text in ("".join(task.argv), *task.env.values()))
 
 
 def _with_ray(tasks: Sequence[Task], folder: Path, scene: Scene) -> list[Task]:

@@ -81,6 +81,10 @@ def check(plan: Plan) -> Iterator[Problem]:
         message = f"Azure ML runs at most one parameter server on each of the {job.nodes} nodes"
         key = ("roles", "parameter_server", "replicas")
         yield Problem("role", key, message, f"use at most {job.nodes}", (("nodes",),))
+    implementation = job.section("mpi").get("implementation", "openmpi")
+    if plan.meeting is Meeting.MPI and plan.start is Start.PROCESS and implementation != "openmpi":
+        message = "Azure ML starts the MPI ranks itself, so mpi.implementation is ignored"
+        yield Problem("setting-ignored", ("mpi", "implementation"), message)
     if "key_vault" in job.section("azureml") and not job.secrets:
         message = "key_vault serves only to fetch secrets, and the job has none"
         yield Problem("setting-ignored", ("azureml", "key_vault"), message, related=(("secrets",),))

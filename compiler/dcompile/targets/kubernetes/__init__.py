@@ -15,6 +15,7 @@ from dcompile.plan import Offer, Plan
 from dcompile.problems import Problem, Refusal
 from dcompile.targets.header import header
 from dcompile.targets.kubernetes import placement, rules, volumes
+from dcompile.targets.kubernetes.pod import Objects
 from dcompile.targets.patches import patched
 
 
@@ -23,8 +24,7 @@ class Kind(Protocol):
 
     def check(self, plan: Plan) -> Iterator[Problem]: ...
 
-    def objects(self, plan: Plan) -> list[str]:
-        """The workload first."""
+    def objects(self, plan: Plan) -> Objects: ...
 
 
 KINDS = {
@@ -35,6 +35,7 @@ KINDS = {
     "mpijob": "mpijob",
     "rayjob": "rayjob",
     "elasticjob": "elasticjob",
+    "trainjob": "trainjob",
 }
 # `kubectl apply` copies each object into an annotation of its own.
 _LARGEST_OBJECT = 256 * 1024
@@ -76,12 +77,12 @@ def check(plan: Plan) -> Iterator[Problem]:
 
 
 def files(plan: Plan, folder: Path) -> dict[str, str]:
-    workload, *others = _kind(plan.job).objects(plan)
+    workload, before, after = _kind(plan.job).objects(plan)
     workload = patched(workload, plan.job.section("k8s").get("patch"), ("k8s", "patch"))
-    if len(workload.encode()) > _LARGEST_OBJECT:
+    if any(len(each.encode()) > _LARGEST_OBJECT for each in (*before, workload)):
         message = "the workload is larger than 256 KiB, the most that `kubectl apply` takes"
         raise Refusal(
             Problem("too-large", ("env",), message, "move the bulk into a file", (("args",),))
         )
     opening = header(plan.job, "Submit: kubectl apply -f manifest.yaml")
-    return {"manifest.yaml": opening + "---\n".join([workload, *others])}
+    return {"manifest.yaml": opening + "---\n".join([*before, workload, *after])}

@@ -10,7 +10,7 @@ from dcompile.plan import Feature, Meeting, Offer, Plan
 from dcompile.problems import Problem
 from dcompile.render import render
 from dcompile.targets.kubernetes import placement, volumes
-from dcompile.targets.kubernetes.pod import base_offer, metadata, pod_template
+from dcompile.targets.kubernetes.pod import Objects, base_offer, metadata, pod_template
 from dcompile.targets.kubernetes.rules import check_name
 
 _NAMESPACE = "dlrover"
@@ -46,7 +46,7 @@ def check(plan: Plan) -> Iterator[Problem]:
         yield Problem("mount", ("mounts",), message, "use pvc://CLAIM/SUBPATH", at_key=True)
 
 
-def objects(plan: Plan) -> list[str]:
+def objects(plan: Plan) -> Objects:
     job, [group] = plan.job, plan.groups
     # The CRD has no pod metadata, and DLRover reads requests alone.
     amend: dict[str, object] = {"metadata": None}
@@ -54,7 +54,7 @@ def objects(plan: Plan) -> list[str]:
         requests = {placement.gpu_resource(job): str(job.resources.gpus)}
         amend["spec"] = {"containers": [{"name": "main", "resources": {"requests": requests}}]}
     pod = pod_template(plan, group, "main", {"restartPolicy": "Never"}, amend)
-    return [
+    return Objects(
         render(
             "k8s/elasticjob.yaml.j2",
             metadata=metadata(job),
@@ -62,4 +62,4 @@ def objects(plan: Plan) -> list[str]:
             elastic=bool(job.min_nodes),
             pod=pod,
         )
-    ]
+    )

@@ -9,7 +9,7 @@ from dcompile.job import Job
 from dcompile.plan import ALONE, ONLY_PEER, PEERS, PORT, Offer, Plan, Wiring
 from dcompile.problems import Problem
 from dcompile.render import render
-from dcompile.targets.kubernetes.pod import base_offer, metadata, pod_template
+from dcompile.targets.kubernetes.pod import Objects, base_offer, metadata, pod_template
 from dcompile.targets.kubernetes.rules import check_name
 
 
@@ -39,7 +39,7 @@ def check(plan: Plan) -> Iterator[Problem]:
     return check_name(plan.job, "a Job", 61, plan.machines)
 
 
-def objects(plan: Plan) -> list[str]:
+def objects(plan: Plan) -> Objects:
     job, [group] = plan.job, plan.groups
     workload = render(
         "k8s/job.yaml.j2",
@@ -52,4 +52,4 @@ def objects(plan: Plan) -> list[str]:
         pod=pod_template(plan, group, "trainer", {"restartPolicy": "Never", "subdomain": job.name}),
     )
     service = render("k8s/service.yaml.j2", metadata=metadata(job, workload=False), name=job.name)
-    return [workload, service]
+    return Objects(workload, after=(service,))

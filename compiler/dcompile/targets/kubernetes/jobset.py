@@ -10,7 +10,7 @@ from dcompile.plan import Offer, Plan
 from dcompile.problems import Problem
 from dcompile.render import render
 from dcompile.targets.kubernetes.indexed_job import indexed_offer
-from dcompile.targets.kubernetes.pod import metadata, pod_template
+from dcompile.targets.kubernetes.pod import Objects, metadata, pod_template
 from dcompile.targets.kubernetes.rules import check_name
 
 # They become part of each pod's name.
@@ -44,7 +44,7 @@ def check(plan: Plan) -> Iterator[Problem]:
     return check_name(plan.job, "a JobSet", 52 - len(_name(tightest.role)), tightest.replicas)
 
 
-def objects(plan: Plan) -> list[str]:
+def objects(plan: Plan) -> Objects:
     job = plan.job
     jobs = [
         (
@@ -62,4 +62,4 @@ def objects(plan: Plan) -> list[str]:
         leader=jobs[0][0] if plan.ends_with_first else None,
         jobs=jobs,
     )
-    return [text]
+    return Objects(text)

@@ -1,12 +1,19 @@
-"""What Kubeflow's PyTorchJob, TFJob and MPIJob have in common."""
+"""What Kubeflow's kinds have in common."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
-from dcompile.plan import Plan
+from dcompile.plan import Plan, Wiring
 from dcompile.render import render
-from dcompile.targets.kubernetes.pod import metadata, pod_template
+from dcompile.targets.kubernetes.pod import Objects, metadata, pod_template
+
+# The operator's RANK counts pods and its WORLD_SIZE processes, so only the PET_ variables are used.
+FROM_PET = Wiring(
+    steps=tuple(
+        f'export {name}="$PET_{name}"' for name in ("NODE_RANK", "MASTER_ADDR", "MASTER_PORT")
+    )
+)
 
 
 def workload(
@@ -16,7 +23,7 @@ def workload(
     types: Mapping[str, str],
     in_place: bool = True,
     **view: object,
-) -> list[str]:
+) -> Objects:
     """`types` gives the operator's name for each role.
 
     With `in_place`, the operator restarts containers, adds up their restarts, and fails the job on
@@ -31,7 +38,7 @@ def workload(
         **({"activeDeadlineSeconds": job.timeout} if job.timeout else {}),
     }
     replicas = [(types[g.role], g.replicas, pod_template(plan, g, container)) for g in plan.groups]
-    return [
+    return Objects(
         render(
             template,
             metadata=metadata(job),
@@ -40,4 +47,4 @@ def workload(
             replicas=replicas,
             **view,
         )
-    ]
+    )

@@ -9,7 +9,7 @@ from dcompile.job import Job
 from dcompile.plan import Meeting, Offer, Plan, Start
 from dcompile.problems import Problem
 from dcompile.targets.kubernetes.kubeflow import workload
-from dcompile.targets.kubernetes.pod import base_offer
+from dcompile.targets.kubernetes.pod import Objects, base_offer
 from dcompile.targets.kubernetes.rules import check_name
 
 _IMPLEMENTATIONS = {"openmpi": "OpenMPI", "mpich": "MPICH", "intel": "Intel"}
@@ -43,7 +43,7 @@ def check(plan: Plan) -> Iterator[Problem]:
         )
 
 
-def objects(plan: Plan) -> list[str]:
+def objects(plan: Plan) -> Objects:
     return workload(
         plan,
         "k8s/mpijob.yaml.j2",

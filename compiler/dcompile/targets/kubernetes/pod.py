@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from dcompile.job import Job, Resources
 from dcompile.plan import Feature, Group, Offer, Plan
@@ -16,6 +16,14 @@ from dcompile.units import size_text
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 # Istio's sidecar would outlive the training, and keep the job from ending.
 NO_SIDECAR = {"sidecar.istio.io/inject": "false"}
+
+
+class Objects(NamedTuple):
+    """What a kind renders: the workload, and what is applied before and after it."""
+
+    workload: str
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
 
 
 def base_offer(job: Job, title: str) -> Offer:

@@ -6,18 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from dcompile.job import Job
-from dcompile.plan import Feature, Meeting, Offer, Plan, Wiring
+from dcompile.plan import Feature, Meeting, Offer, Plan
 from dcompile.problems import Problem
-from dcompile.targets.kubernetes.kubeflow import workload
-from dcompile.targets.kubernetes.pod import base_offer
+from dcompile.targets.kubernetes.kubeflow import FROM_PET, workload
+from dcompile.targets.kubernetes.pod import Objects, base_offer
 from dcompile.targets.kubernetes.rules import check_name
-
-# The operator's RANK counts pods and its WORLD_SIZE processes, so only the PET_ variables are used.
-FROM_PET = Wiring(
-    steps=tuple(
-        f'export {name}="$PET_{name}"' for name in ("NODE_RANK", "MASTER_ADDR", "MASTER_PORT")
-    )
-)
 
 
 def offer(job: Job) -> Offer:
@@ -34,7 +27,7 @@ def check(plan: Plan) -> Iterator[Problem]:
     return check_name(plan.job, "a PyTorchJob", 54, max(group.replicas for group in plan.groups))
 
 
-def objects(plan: Plan) -> list[str]:
+def objects(plan: Plan) -> Objects:
     types = {"chief": "Master", "worker": "Worker", "node": "Worker"}
     return workload(
         plan,

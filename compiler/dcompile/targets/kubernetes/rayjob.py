@@ -14,7 +14,7 @@ from dcompile.problems import Problem
 from dcompile.render import Ready, render
 from dcompile.script import Exec, Script
 from dcompile.targets.common import long_name
-from dcompile.targets.kubernetes.pod import NO_SIDECAR, base_offer, metadata, pod_template
+from dcompile.targets.kubernetes.pod import NO_SIDECAR, Objects, base_offer, metadata, pod_template
 from dcompile.words import is_bare, join, quote
 
 _FIRST_WITH_TOKENS = (2, 52)
@@ -70,7 +70,7 @@ def check(plan: Plan) -> Iterator[Problem]:
         )
 
 
-def objects(plan: Plan) -> list[str]:
+def objects(plan: Plan) -> Objects:
     job, head, workers = plan.job, plan.groups[0], plan.group("worker")
     entrypoint, head = _entrypoint(head)
     settings = job.section("ray")
@@ -99,7 +99,7 @@ def objects(plan: Plan) -> list[str]:
         pull_secrets=[{"name": name} for name in job.section("k8s").get("image_pull_secrets", ())],
         tolerations=job.section("k8s").get("tolerations"),
     )
-    return [text]
+    return Objects(text)
 
 
 def _entrypoint(head: Group) -> tuple[str, Group]:

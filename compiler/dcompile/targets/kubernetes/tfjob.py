@@ -9,7 +9,7 @@ from dcompile.job import Job
 from dcompile.plan import ALONE, ONLY_PEER, Meeting, Offer, Plan, Start
 from dcompile.problems import Problem
 from dcompile.targets.kubernetes.kubeflow import workload
-from dcompile.targets.kubernetes.pod import base_offer
+from dcompile.targets.kubernetes.pod import Objects, base_offer
 from dcompile.targets.kubernetes.rules import check_name
 
 _TYPES = {"chief": "Chief", "worker": "Worker", "parameter_server": "PS", "evaluator": "Evaluator"}
@@ -33,5 +33,5 @@ def check(plan: Plan) -> Iterator[Problem]:
     return check_name(plan.job, "a TFJob", limit, max(group.replicas for group in plan.groups))
 
 
-def objects(plan: Plan) -> list[str]:
+def objects(plan: Plan) -> Objects:
     return workload(plan, "k8s/tfjob.yaml.j2", "tensorflow", _TYPES)

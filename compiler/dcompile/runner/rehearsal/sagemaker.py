@@ -1,0 +1,45 @@
+"""SageMaker: each instance runs the container, and the job ends when all of them have."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from ipaddress import IPv4Address
+
+from dcompile.runner.hardware import loopback
+from dcompile.runner.rehearsal.manifest import Field
+from dcompile.runner.rehearsal.network import ADDRESS
+from dcompile.runner.rehearsal.scene import Scene
+from dcompile.runner.stage import Task
+from dcompile.targets.sagemaker.hosts import RESOURCE_CONFIG
+
+
+def play(documents: Sequence[Field], scene: Scene) -> list[Task]:
+    request = documents[0]
+    argv = _command(request["AlgorithmSpecification"])
+    stated = request["Environment"].entries().items()
+    env = dict(scene.network.resolved([(v.variable(name), v.text()) for name, v in stated]))
+    env["TRAINING_JOB_NAME"] = request["TrainingJobName"].text()
+    # Addresses of the loopback interface stand for algo-1, algo-2 and so on.
+    count = request["ResourceConfig"]["InstanceCount"].count()
+    hosts = [str(IPv4Address(ADDRESS) + index) for index in range(count)]
+    tasks = []
+    for machine, host in enumerate(hosts):
+        path = scene.stage.folder / f"resourceconfig{machine}.json"
+        config = {
+            "current_host": host,
+            "hosts": sorted(hosts),
+            "network_interface_name": loopback(),
+        }
+        path.write_text(json.dumps(config))
+        # Only root could write it to its real place, and the nodes would then share it.
+        words = tuple(word.replace(f'"{RESOURCE_CONFIG}"', f'"{path}"') for word in argv)
+        tasks.append(Task(f"node {machine}", words, env, (machine,)))
+    return tasks
+
+
+def _command(algorithm: Field) -> list[str]:
+    if not algorithm["ContainerEntrypoint"]:
+        raise algorithm.fault("has no entrypoint, and a rehearsal cannot run the image's")
+    lists = (algorithm["ContainerEntrypoint"], algorithm["ContainerArguments"])
+    return [word.text() for each in lists for word in each.each()]

@@ -1,0 +1,44 @@
+"""A TrainJob, with a runtime of its own: the field that overrides one keeps being renamed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dcompile.job import Job
+from dcompile.plan import Meeting, Offer, Plan
+from dcompile.problems import Problem
+from dcompile.render import render
+from dcompile.targets.kubernetes.kubeflow import FROM_PET
+from dcompile.targets.kubernetes.pod import Objects, base_offer, metadata, pod_template
+from dcompile.targets.kubernetes.rules import check_name
+
+_SET_BY_TRAINER = "NNODES NPROC_PER_NODE NODE_RANK MASTER_ADDR MASTER_PORT".split()
+
+
+def offer(job: Job) -> Offer:
+    return replace(
+        base_offer(job, "a TrainJob"),
+        wired=frozenset({Meeting.TORCH, Meeting.NODES}),
+        wiring=lambda first: FROM_PET,
+    )
+
+
+def check(plan: Plan) -> Iterator[Problem]:
+    yield from check_name(plan.job, "a TrainJob", 48, plan.machines)
+    for name in (f"PET_{name}" for name in _SET_BY_TRAINER):
+        if name in plan.job.env:
+            message = f"{name} is set by Kubeflow Trainer"
+            yield Problem("reserved-variable", ("env", name), message, "remove it", at_key=True)
+
+
+def objects(plan: Plan) -> Objects:
+    job, [group] = plan.job, plan.groups
+    runtime = render(
+        "k8s/trainingruntime.yaml.j2",
+        metadata=metadata(job, workload=False),
+        job=job,
+        pod=pod_template(plan, group, "node", {"restartPolicy": "Never"}),
+    )
+    # Trainer refuses a TrainJob whose runtime does not exist yet.
+    return Objects(render("k8s/trainjob.yaml.j2", metadata=metadata(job), job=job), (runtime,))

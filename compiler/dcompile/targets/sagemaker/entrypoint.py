@@ -1,0 +1,45 @@
+"""Fit a script into two lists of at most 100 words, each of one line and 256 characters."""
+
+from __future__ import annotations
+
+from dcompile.patterns import lazy
+from dcompile.plan import Plan
+from dcompile.problems import Problem, Refusal
+from dcompile.words import join
+
+_MOST_WORDS, _LONGEST_WORD = 100, 256
+_NOT_ONE_LINE = lazy("[\r\x85\u2028\u2029]")
+_AS_LINES, _AS_PIECES = """"$(printf '%s\\n' "$@")\"""", '"$(printf %s "$@")"'
+# The shell stays, so that a node which only serves can end with 0. See hosts.py.
+_STOPPABLE = """trap 'exit 0' USR1; trap 'kill $!; wait $!; exit' TERM; {} & wait $!"""
+
+
+def entrypoint_and_arguments(plan: Plan) -> tuple[list[str], list[str]]:
+    """The entrypoint puts its arguments together again, and runs them."""
+    script = plan.groups[0].script
+    words = script.text().removesuffix("\n").split("\n")
+    start = f"{join(script.shell_argv)} {_AS_LINES}"
+    if len(words) > _MOST_WORDS or not all(map(_fits, words)):
+        words, start = _pieces(script.one_line()), f"sh -c {_AS_PIECES}"
+    line = _STOPPABLE.format(start) if plan.ends_with_first else f"exec {start}"
+    entrypoint = ["sh", "-c", line, "sh", *words[:-_MOST_WORDS]]
+    if len(entrypoint) > _MOST_WORDS:
+        message = "the node's script, with setup and arguments, passes SageMaker's limit of 49 KiB"
+        related = (("setup",), ("env",), ("command",))
+        raise Refusal(
+            Problem("too-large", ("args",), message, "move the bulk into a file", related)
+        )
+    return entrypoint, words[-_MOST_WORDS:]
+
+
+def _fits(line: str) -> bool:
+    return 0 < len(line.encode()) <= _LONGEST_WORD and not _NOT_ONE_LINE.search(line)
+
+
+def _pieces(text: str) -> list[str]:
+    """Measured in bytes, which holds however the service counts characters."""
+    data, pieces, start = text.encode(), [], 0
+    while start < len(data):
+        pieces.append(data[start : start + _LONGEST_WORD].decode(errors="ignore"))
+        start += len(pieces[-1].encode())
+    return pieces

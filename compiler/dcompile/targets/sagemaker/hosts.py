@@ -1,0 +1,68 @@
+"""How a node finds the others. The SM_* variables come from a toolkit that an image may lack."""
+
+from __future__ import annotations
+
+from dcompile.job import Job
+from dcompile.plan import ALONE, ONLY_PEER, PEERS, PORT, Wiring, has_serving_nodes
+from dcompile.words import Var, Word
+
+RESOURCE_CONFIG = "/opt/ml/input/config/resourceconfig.json"
+
+# The file sorts algo-10 before algo-2, and a name may not resolve until its node is up.
+_READ_HOSTS = f"""import json, os, socket, time
+config = json.load(open("{RESOURCE_CONFIG}"))
+hosts = sorted(config["hosts"], key=lambda host: (len(host), host))"""
+_PLACE = f"""place=$(python3 -c '
+{_READ_HOSTS}
+def address(host):
+    for attempt in range(900):
+        try:
+            return socket.gethostbyname(host)
+        except OSError:
+            time.sleep(1)
+    raise SystemExit("cannot look up " + host)
+print("NODE_RANK=%d" % hosts.index(config["current_host"]))
+print("MASTER_ADDR=" + address(hosts[0]))
+print("DCOMPILE_ADDRESS=" + address(config["current_host"]))
+for name in ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"):
+    if name not in os.environ and "network_interface_name" in config:
+        print(name + "=" + config["network_interface_name"])')"""
+# With a port for each, a rehearsal can put them all on one machine.
+_PEERS = f"""{PEERS}=$(python3 -c '
+{_READ_HOSTS}
+port = int(os.environ["MASTER_PORT"])
+print(",".join("%s:%d" % (host, port + index) for index, host in enumerate(hosts)))')"""
+# A serving node would keep the job alive, and billed, until its timeout. So each holds a
+# connection to the first node, and when that closes it signals the entrypoint, which exits with 0.
+_FOLLOW_THE_FIRST = """python3 -c '
+import os, select, signal, socket, sys, time
+nodes, shell, entrypoint = map(int, sys.argv[1:])
+port, first = int(os.environ["MASTER_PORT"]) - 1, os.environ["NODE_RANK"] == "0"
+server = first and socket.create_server(("", port), backlog=nodes)
+links = [server.accept()[0] for other in range(nodes - 1) if first]
+while not links:
+    try:
+        links = [socket.create_connection((os.environ["MASTER_ADDR"], port))]
+    except OSError:
+        time.sleep(1)
+if os.fork() == 0:
+    os.closerange(1, 3)
+    while not select.select([] if first else links, [], [], 1)[0]:
+        os.kill(shell, 0)
+    os.kill(entrypoint, signal.SIGUSR1)' {nodes} $$ "$PPID\""""
+
+
+def wiring(job: Job) -> Wiring:
+    if job.machines == 1:
+        return ALONE
+    follow = [_FOLLOW_THE_FIRST.format(nodes=job.machines)] if has_serving_nodes(job) else []
+    return Wiring({"MASTER_PORT": str(PORT)}, (_PLACE, "export $place", *follow))
+
+
+def peers(job: Job) -> Wiring:
+    return ONLY_PEER if job.machines == 1 else Wiring(steps=(_PEERS, f"export {PEERS}"))
+
+
+def ray_options(job: Job) -> tuple[Word, ...]:
+    """Ray would take the address of the default route, which may be on another interface."""
+    return (("--node-ip-address=", Var("DCOMPILE_ADDRESS")),) if job.machines > 1 else ()

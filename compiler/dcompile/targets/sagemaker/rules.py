@@ -1,0 +1,85 @@
+"""What CreateTrainingJob refuses."""
+
+from __future__ import annotations
+
+import math
+import unicodedata
+from collections.abc import Iterator
+
+from dcompile.images import is_file, split_registry
+from dcompile.job import Job
+from dcompile.patterns import lazy
+from dcompile.plan import Plan
+from dcompile.problems import Problem, shown
+from dcompile.targets.common import long_name
+from dcompile.units import GIB
+
+DAY = 86400
+_LONGEST_DAYS, _MOST_TAGS, _LONGEST_IMAGE, _LONGEST_VARIABLE = 28, 50, 255, 512
+_ECR = lazy(r"[0-9]{12}\.dkr[.-]ecr[a-z0-9.-]+")
+_REQUIRED = {
+    "role": "arn:aws:iam::ACCOUNT:role/NAME",
+    "output_path": "s3://BUCKET/PATH",
+}
+
+
+def check(plan: Plan) -> Iterator[Problem]:
+    job = plan.job
+    for name, form in _REQUIRED.items():
+        if name not in job.section("sagemaker"):
+            message = f"sagemaker.{name} is not set, and SageMaker needs it"
+            hint = f"add `{name}: {form}` under sagemaker"
+            yield Problem("missing-key", ("sagemaker", name), message, hint)
+    yield from long_name(job, 63, "SageMaker")
+    if (job.timeout or 0) > _LONGEST_DAYS * DAY:
+        message = f"SageMaker runs a job for at most {_LONGEST_DAYS} days"
+        yield Problem("invalid-value", ("timeout",), message, f"use at most {_LONGEST_DAYS}d")
+    for name in plan.groups[0].env:
+        if len(name) > _LONGEST_VARIABLE:
+            message = f"a variable's name has at most {_LONGEST_VARIABLE} characters on SageMaker"
+            yield Problem("too-large", ("env", name), message, at_key=True)
+    yield from _disk(plan)
+    yield from _image(job)
+    yield from _tags(job)
+
+
+def _disk(plan: Plan) -> Iterator[Problem]:
+    machine, asked = plan.groups[0].machine, math.ceil((plan.job.resources.disk or 0) / GIB)
+    if machine and 0 < machine.disk_gb < asked:
+        message = f"{machine.name} has {machine.disk_gb:,} GB of its own disks, and gets no other"
+        hint = f"use at most {machine.disk_gb}Gi, or pin a larger sagemaker.instance_type"
+        related = (("sagemaker", "instance_type"),)
+        yield Problem("disk-size", ("resources", "disk"), message, hint, related)
+
+
+def _image(job: Job) -> Iterator[Problem]:
+    image = job.image or ""
+    if len(image) > _LONGEST_IMAGE:
+        message = f"an image's reference has at most {_LONGEST_IMAGE} characters on SageMaker"
+        yield Problem("image-reference", ("image",), message)
+    patched = "TrainingImage" in str(job.section("sagemaker").get("patch"))
+    if image and not (patched or is_file(image) or _ECR.fullmatch(split_registry(image)[0])):
+        message = "SageMaker pulls only from Amazon ECR, or from a registry in the job's VPC"
+        hint = "push the image to ECR, or set TrainingImageConfig and VpcConfig in sagemaker.patch"
+        yield Problem("image-registry", ("image",), message, hint)
+
+
+def _tags(job: Job) -> Iterator[Problem]:
+    if len(job.labels) > _MOST_TAGS:
+        message = f"SageMaker takes {_MOST_TAGS} tags, and the job has {len(job.labels)} labels"
+        yield Problem("label", ("labels",), message, at_key=True)
+    hint = "use at most {} letters, digits, spaces and _.:/=+-@"
+    for name, value in job.labels.items():
+        key = ("labels", name)
+        if not name or name.lower().startswith("aws:") or not _is_tag(name, 128):
+            message = f"{shown(name)} cannot be a tag's key on SageMaker"
+            yield Problem("label", key, message, hint.format(128) + ", without aws:", at_key=True)
+        if not _is_tag(value, 256):
+            message = f"{shown(value)} cannot be a tag's value on SageMaker"
+            yield Problem("label", key, message, hint.format(256))
+
+
+def _is_tag(text: str, longest: int) -> bool:
+    return len(text) <= longest and all(
+        character in "_.:/=+-@" or unicodedata.category(character)[0] in "LZN" for character in text
+    )

@@ -1,0 +1,53 @@
+"""S3 as SageMaker shows it: read-only channels, and one folder of checkpoints that it syncs."""
+
+from __future__ import annotations
+
+import re
+
+from dcompile.job import Job, Mount, Secret
+from dcompile.plan import Plan
+from dcompile.problems import BadValue, shown
+from dcompile.targets.common import split_uri, unmountable
+
+_MOST_CHANNELS, _LONGEST_NAME, _LONGEST_URI = 20, 64, 1023
+
+
+def folder(job: Job, mount: Mount, uri: str) -> str:
+    if split_uri(uri)[0] != "s3":
+        raise unmountable(uri, "s3://BUCKET/PATH")
+    if len(uri) > _LONGEST_URI or not uri.isprintable():
+        raise BadValue(f"a URI takes one line of at most {_LONGEST_URI:,} characters")
+    alike = [other.variable for other in job.mounts if other.writable == mount.writable]
+    if mount.writable:
+        if alike[0] != mount.variable:
+            raise BadValue(f"it syncs one writable folder, and {alike[0]} is that one")
+        return mount.path or "/opt/ml/checkpoints"
+    if alike.index(mount.variable) >= _MOST_CHANNELS:
+        raise BadValue(f"a job has at most {_MOST_CHANNELS} channels")
+    if len(mount.variable) > _LONGEST_NAME:
+        raise BadValue(f"a channel's name has at most {_LONGEST_NAME} characters")
+    return f"/opt/ml/input/data/{mount.variable}"
+
+
+def channels(plan: Plan) -> list[tuple[str, str]]:
+    """Without its last slash, the prefix `data` would also take in `data-old`."""
+    return [
+        (mount.variable, uri.rstrip("/") + "/")
+        for mount, uri, _ in plan.mounts
+        if not mount.writable
+    ]
+
+
+def checkpoints(plan: Plan) -> dict[str, str | None] | None:
+    synced = (
+        {"S3Uri": uri, "LocalPath": folder} for mount, uri, folder in plan.mounts if mount.writable
+    )
+    return next(synced, None)
+
+
+def secret_address(secret: Secret) -> str:
+    """Secrets Manager takes a name as well as an ARN."""
+    if not re.fullmatch(r"(arn:[a-z0-9:-]+:secret:)?[A-Za-z0-9/_+=.@-]{1,512}", secret.name):
+        hint = "use letters, digits and /_+=.@-, or the secret's ARN"
+        raise BadValue(f"{shown(secret.name)} cannot be a name in Secrets Manager", hint)
+    return secret.name

@@ -1,0 +1,89 @@
+"""pyxis, which is a set of srun's options, and Apptainer, which is a command."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from dcompile.images import is_file, split_registry
+from dcompile.job import Job, Mount
+from dcompile.plan import Meeting, Plan
+from dcompile.problems import BadValue, Problem
+from dcompile.targets.common import host_folder
+
+_KEY = ("slurm", "container")
+
+
+def runtime(job: Job) -> str | None:
+    chosen = job.section("slurm").get("container", "none")
+    return None if chosen == "none" else str(chosen)
+
+
+def folder(job: Job, mount: Mount, uri: str) -> str:
+    source = host_folder(mount, uri)
+    if not runtime(job):
+        return source
+    if re.search(r'[,:"\\\n]', source + (mount.path or "")):
+        raise BadValue(
+            f"{runtime(job)} cannot take a path with a comma, a colon, a quote or a backslash"
+        )
+    return mount.path or source
+
+
+def check(job: Job) -> Iterator[Problem]:
+    if job.image and "container" not in job.section("slurm"):
+        message = "Slurm runs the job on the nodes themselves, so image is ignored"
+        hint = "set slurm.container to pyxis or apptainer, or to none if that is meant"
+        yield Problem("setting-ignored", ("image",), message, hint, (_KEY,))
+    elif (
+        runtime(job) == "pyxis" and job.image and job.image.endswith(".sif") and is_file(job.image)
+    ):
+        hint = "give it a .sqsh file, or set slurm.container to apptainer"
+        yield Problem("image-reference", ("image",), "pyxis cannot run a .sif file", hint, (_KEY,))
+
+
+def srun_options(plan: Plan) -> list[str]:
+    job = plan.job
+    if runtime(job) != "pyxis":
+        return []
+    image = job.image or ""
+    registry, rest = ("", image) if is_file(image) else split_registry(image)
+    registry = "" if registry == "docker.io" else registry  # which is not the registry's host
+    # The image's own value of a variable would win over the batch script's.
+    ours = [] if plan.meeting is Meeting.MPI else ["MASTER_ADDR", "MASTER_PORT"]
+    stated = {
+        "image": f"{registry}#{rest}" if registry else rest,
+        "mounts": ",".join(_binds(plan)),
+        "env": ",".join([*ours, *(secret.variable for secret in job.secrets)]),
+    }
+    return [f"--container-{name}={value}" for name, value in stated.items() if value]
+
+
+def prefix(plan: Plan) -> list[str]:
+    """The words between srun's options and the shell."""
+    job = plan.job
+    if runtime(job) != "apptainer":
+        return []
+    gpu = job.resources.gpu
+    drivers = ["--rocm" if gpu and gpu.model == "MI300X" else "--nv"] if job.resources.gpus else []
+    binds = [f"--bind={bind}" for bind in _binds(plan)]
+    return ["apptainer", "exec", *drivers, *binds, _for_apptainer(job.image or "")]
+
+
+def pull(plan: Plan) -> str | None:
+    """The image to put in Apptainer's cache first, so that the tasks do not each convert it."""
+    image = plan.job.image or ""
+    several = plan.machines > 1 or plan.meeting is Meeting.MPI
+    wanted = runtime(plan.job) == "apptainer" and several and not is_file(image)
+    return _for_apptainer(image) if wanted else None
+
+
+def _for_apptainer(image: str) -> str:
+    """It refuses a tag beside a digest."""
+    return image if is_file(image) else "docker://" + re.sub(r":[^/:@]+@", "@", image)
+
+
+def _binds(plan: Plan) -> list[str]:
+    return [
+        f"{uri}:{folder}{'' if mount.writable else ':ro'}" for mount, uri, folder in plan.mounts
+    ]
