@@ -177,3 +177,34 @@ def test_ray_has_both_nodes_and_only_their_share_of_the_cpus(folder):
     wait = f'for _ in {{1..150}}; do [ -n "{left}" ] || exit 0; sleep 0.2; done; exit 1'
     run(folder, f"RAY_TMPDIR=/run submit job; {wait}")
     assert "CPUs: 2.0" in succeeded(folder)
+
+
+def test_apptainer_gives_the_text_and_the_mounts(folder):
+    need_program("apptainer", "micromamba create -p DIR -c conda-forge apptainer")
+    folder.write({"in put/file": "data", "written/.keep": ""})
+    compiled(
+        folder,
+        "job",
+        framework="custom",
+        image=str(folder / "shell.sif"),
+        shell="sh",
+        command='''read -r data <"$IN/file"; echo no >"$IN/file"; [ -e /usr/bin/env ] || printf '%s\\0' "$data" "$@" >"$OUT/$NODE_RANK"''',
+        args=[literally(word) for word in HARD],
+        nodes=2,
+        mounts={
+            "IN": {"uri": str(folder / "in put"), "path": "/in"},
+            "OUT": {"uri": str(folder / "written"), "path": "/out", "writable": True},
+        },
+        slurm={"container": "apptainer"},
+    )
+    run(
+        folder,
+        """
+        mkdir -p root/bin && cp /bin/sh root/bin
+        ldd /bin/sh | grep -o '/lib[^ ]*' | xargs cp --parents -t root
+        apptainer --quiet build shell.sif root && APPTAINER_USERNS=1 submit job
+        """,
+    )
+    assert "Read-only file system" in succeeded(folder)
+    for rank in "01":
+        assert (folder / "written" / rank).read_bytes().decode().split("\0") == ["data", *HARD, ""]

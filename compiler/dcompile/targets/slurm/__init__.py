@@ -20,7 +20,13 @@ from dcompile.targets.slurm import containers, options
 # sbatch refuses a script with a DOS line end, and takes these lines for options wherever they are.
 _MISREAD = lazy(r"\r\n|\n#(PBS|BSUB)")
 # A head in the background would hold the step open, and outlive it on a cluster without cgroups.
-_THEN_STOP_THE_REST = ["sh", "-c", '"$@"; status=$?; trap "" TERM; kill 0; exit $status', "sh"]
+# After SIGTERM it would wait half a minute for its own GCS.
+_THEN_STOP_THE_REST = [
+    "sh",
+    "-c",
+    '"$@"; status=$?; trap "" HUP; kill -s HUP 0; exit $status',
+    "sh",
+]
 _PMI = {"openmpi": "pmix", "mpich": "pmi2", "intel": "pmi2"}
 
 
