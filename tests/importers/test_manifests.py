@@ -195,3 +195,13 @@ def test_a_credential_is_neither_copied_nor_printed(folder, manifest):
     assert "a1B2" not in result.out + result.err
     assert "a1B2" in line or "name:" in line
     assert "missing-value" in folder.rules()
+
+
+def test_a_hostfile_of_open_mpi(folder):
+    found = imported(folder, "a slots=4\nb slots=4 max_slots=8\n", "hosts")
+    assert (found.job["nproc_per_node"], found.warned("max_slots")) == (4, 2)
+
+
+def test_a_value_that_does_not_compile_is_shown_in_the_manifest(folder):
+    line = imported(folder, k8s_job(["t"], image="$REGISTRY/t")).warned("does not compile")
+    assert "image:" in (folder / "manifest.yaml").read_text().splitlines()[line - 1]

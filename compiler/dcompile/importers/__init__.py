@@ -10,7 +10,7 @@ from dcompile.config.decode import read_source
 from dcompile.config.nodes import MISSING
 from dcompile.credentials import mask
 from dcompile.diagnostics import CompileError, Diagnostic, excerpt, in_order, printable
-from dcompile.importers.fields import Ledger
+from dcompile.importers.fields import Field, Ledger
 from dcompile.importers.reading import Data, Reading
 from dcompile.importers.recognise import read_manifest
 from dcompile.importers.scrub import credentials, scrubbed
@@ -57,20 +57,31 @@ def _removal(source: Source, secret: str) -> Problem:
 
 def _still_to_do(job: Data, reading: Reading) -> Iterator[Problem]:
     place = reading.root.place
-    if gaps := [dotted(key) for key in _gaps(job, ())]:
+    values = dict(_leaves(job, ()))
+    missing = (key for key, value in values.items() if value == MISSING)
+    if gaps := [dotted(key) for key in missing if key != ("params", "removed")]:
         message = f"the manifest does not give {listing(gaps, 'or')}"
         yield Problem("import-unfinished", (), message, f"fill in each {MISSING}", place=place)
     for error in try_job(job, reading.target).errors:
         message = f"the job does not compile yet: {error.message}"
-        yield Problem("import-unfinished", (), message, error.hint, place=place)
+        cause = _place_of(values, error.key, reading.root) or place
+        yield Problem("import-unfinished", (), message, error.hint, place=cause)
 
 
-def _gaps(value: Any, key: Key) -> Iterator[Key]:
+def _place_of(values: dict[Key, Any], key: str | None, root: Field) -> Place | None:
+    """Where the manifest has the value that the job has under this key."""
+    text = next((value for own, value in values.items() if dotted(own) == key), None)
+    whole = _whole(root.place.source)
+    found = whole.narrow(text) if isinstance(text, str) and len(text) > 3 else whole
+    return None if found == whole else found
+
+
+def _leaves(value: Any, key: Key) -> Iterator[tuple[Key, Any]]:
     if isinstance(value, (dict, list)):
         for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _gaps(item, (*key, step))
-    elif value == MISSING and key != ("params", "removed"):
-        yield key
+            yield from _leaves(item, (*key, step))
+    else:
+        yield key, value
 
 
 def _diagnostic(problem: Problem, secrets: Sequence[str]) -> Diagnostic:

@@ -26,8 +26,13 @@ def read(root: Field) -> Reading:
     is_rest = not root["command"] or bool(root["jobType"] or root["job_type"])
     if is_rest:
         root = replace(root, node=respelled(root.node, snake=True, keep=_USERS_KEYS))
-    job = root["properties"] if root["properties"]["command"] else root
+    inner = root["properties"]
+    job = inner if not root["command"] and (inner["command"] or inner["job_type"]) else root
     _check_type(job["job_type"] or job["type"])
+    if isinstance(job["compute"].node.value, dict):
+        message = "this is an Azure ML job in the preview's form, which the CLI no longer takes"
+        hint = "write compute: azureml:NAME, and put the counts under resources"
+        raise refusal("not-importable", job["compute"].place, message, hint)
     name = job["display_name"] or root["name"] or job["experiment_name"]
     reading = Reading("azureml", root, {"name": job_name(name)})
     root["name"].drop("Azure ML wants a new name for each run, and makes one up")

@@ -9,6 +9,8 @@ from typing import Any
 from dcompile.config.nodes import Node, kind_of
 from dcompile.problems import Key, Place, Problem, Refusal, dotted
 
+PLACEHOLDER = re.compile(r"\$[A-Za-z_]\w*|\$\{\w+\}|\$\(\w+\)|\{\{[^{}]*\}\}|<[\w -]+>")
+
 
 @dataclass
 class Ledger:
@@ -68,7 +70,7 @@ class Field:
     def number(self, default: int = 0) -> int:
         if not self:
             return default
-        if not re.fullmatch(r"[0-9]{1,9}", text := self.text()):
+        if not re.fullmatch(r"[0-9]{1,10}", text := self.text()):
             raise self.broken("must be a whole number")
         return int(text)
 
@@ -119,8 +121,11 @@ class Field:
         return self
 
     def broken(self, fault: str) -> Refusal:
-        message = f"the manifest is broken: {self.name} {fault}"
-        return Refusal(Problem("not-importable", self.key, message, place=self.place))
+        message, hint = f"the manifest is broken: {self.name} {fault}", None
+        if self.is_text and PLACEHOLDER.fullmatch(self.peek()):
+            message = f"this is a template: {self.name} is still a placeholder"
+            hint = "render it first, with `envsubst` or whatever fills it in"
+        return Refusal(Problem("not-importable", self.key, message, hint, place=self.place))
 
     def _expect(self, kind: type, what: str) -> None:
         if self and not isinstance(self.node.value, kind):

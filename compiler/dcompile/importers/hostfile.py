@@ -7,9 +7,9 @@ import re
 from dcompile.config.nodes import MISSING, Node
 from dcompile.importers.fields import Field, Ledger
 from dcompile.importers.reading import Reading
-from dcompile.problems import Place, Source, refusal
+from dcompile.problems import Place, Problem, Source, refusal, shown
 
-_LINE = re.compile(r"([^\s#:]+)\s+slots=([0-9]{1,4})")
+_LINE = re.compile(r"([^\s#:]+)\s+slots=([0-9]{1,4})(?:\s+(.+))?")
 
 
 def is_hostfile(source: Source) -> bool:
@@ -35,6 +35,9 @@ def read(source: Source, ledger: Ledger) -> Reading:
         if found[1] in slots:
             raise refusal("duplicate-host", place, f"{found[1]} is listed twice", "keep one")
         slots[found[1]] = int(found[2])
+        if found[3]:
+            message = f"{shown(found[3])} is left out: DeepSpeed ignores it too"
+            ledger.problems.append(Problem("not-imported", (), message, place=place))
     job = {"name": MISSING, "command": MISSING, "framework": "deepspeed"}
     reading = Reading("hostfile", Field(Node(None, source.start()), (), ledger), job)
     reading.set(("nodes",), len(slots))

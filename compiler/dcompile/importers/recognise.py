@@ -1,24 +1,20 @@
-"""Tell which platform a file is for, or say what else it is."""
+"""Tell which platform a file is for."""
 
 from __future__ import annotations
 
 import re
 
-from dcompile.config.job_file import manifest_kind
-from dcompile.config.nodes import Node, kind_of
+from dcompile.config.nodes import Node
 from dcompile.config.reader import parse
 from dcompile.importers import azureml, hostfile, kubernetes, vertex
 from dcompile.importers.fields import Field, Ledger
+from dcompile.importers.other_kinds import other, other_document, other_text
 from dcompile.importers.reading import Reading
-from dcompile.problems import Place, Refusal, Source, listing, refusal, shown
+from dcompile.problems import Refusal, Source, shown
 
 _VERTEX = {"workerPoolSpecs", "worker_pool_specs", "jobSpec", "job_spec"}
 _AZURE = {"environment", "environmentId", "environment_id", "compute", "computeId", "distribution"}
 _AZURE |= {"jobType", "job_type", "experiment_name", "display_name", "inputs"}
-_TAKES = (
-    "import takes a Vertex AI custom job, an Azure ML command job, a DeepSpeed hostfile, "
-    f"or a Kubernetes {listing(kubernetes.KINDS)}"
-)
 
 
 def read_manifest(source: Source, ledger: Ledger) -> Reading:
@@ -26,26 +22,18 @@ def read_manifest(source: Source, ledger: Ledger) -> Reading:
         return hostfile.read(source, ledger)
     try:
         parsed = parse(source)
-    except Refusal:
-        if template := re.search(r"(?<!\$)\{\{|\{%", source.text):
-            hint = "render it first, with `helm template` or whatever fills it in"
-            place = source.span(*template.span())
-            raise refusal("not-importable", place, "this is a template", hint) from None
-        raise
+    except Refusal as refused:
+        raise other_text(source) or refused from None
     if parsed.problems:
         raise Refusal(parsed.problems[0])
     if not parsed.documents:
-        raise _other(source.start(), "the file is empty")
+        raise other_text(source) or other(source.start(), "the file is empty")
     documents = [item for document in parsed.documents for item in _unlisted(document)]
     if any(document.child("apiVersion") and document.child("kind") for document in documents):
         return _read_objects(documents, ledger)
     for extra in documents[1:]:
         Field(extra, (), ledger).warn("this document is left out: a job comes from the first")
     return _read_cloud(Field(documents[0], (), ledger))
-
-
-def _other(place: Place, message: str) -> Refusal:
-    return refusal("not-importable", place, message, _TAKES)
 
 
 def _kind(document: Node) -> str:
@@ -70,7 +58,8 @@ def _read_objects(documents: list[Node], ledger: Ledger) -> Reading:
         first = next(document for document in documents if document.child("kind"))
         version = first.child("apiVersion")
         what = f"{shown(_kind(first))} of {shown(str(version and version.as_text()))}"
-        raise _other(first.place, f"this is a Kubernetes {what}, which is not a kind to import")
+        fault = "is empty" if _kind(first).endswith("List") else "is not a kind to import"
+        raise other(first.place, f"this is a Kubernetes {what}, which {fault}")
     for document in documents:
         address = document.find(("spec", "clusterIP"))
         # A headless Service only gives the pods their names, and dcompile writes its own.
@@ -83,22 +72,14 @@ def _read_objects(documents: list[Node], ledger: Ledger) -> Reading:
 def _read_cloud(root: Field) -> Reading:
     document = root.node
     if not isinstance(document.value, dict):
-        raise _other(root.place, f"the file holds {kind_of(document)}, not a manifest")
+        raise other_document(document)
     keys = set(document.value)
     if keys & _VERTEX:
         return vertex.read(root)
     schema = str(document.value["$schema"].value) if "$schema" in keys else ""
     if found := re.search(r"azuremlschemas.*/(?!command)(\w+)\.schema", schema):
-        raise _other(root.place, f"this is an Azure ML {found[1]}, not a command job")
+        raise other(root.place, f"this is an Azure ML {found[1]}, not a command job")
     wrapped = any(document.find(("properties", name)) for name in ("command", *sorted(_AZURE)))
     if "azureml" in schema or wrapped or (keys & _AZURE and keys & {"command", "type", "jobType"}):
         return azureml.read(root)
-    if keys & {"trialJobSpec", "trial_job_spec"}:
-        what = "a Vertex AI tuning job, not a custom job"
-    elif "trainingInput" in keys:
-        what = "a job of the retired AI Platform"
-    elif {"name", "command"} <= keys or "defaults" in keys:
-        what = "a dcompile job already, or a part of one"
-    else:
-        what = manifest_kind(document) or "not a manifest of any platform that dcompile knows"
-    raise _other(root.place, f"this is {what}")
+    raise other_document(document)

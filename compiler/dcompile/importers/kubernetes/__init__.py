@@ -8,6 +8,7 @@ from dcompile.importers.fields import Field
 from dcompile.importers.kubernetes import jobs, operators, rayjob
 from dcompile.importers.kubernetes.metadata import own_entries
 from dcompile.importers.reading import Reading, job_name
+from dcompile.problems import refusal
 from dcompile.targets.kubernetes.pod import QUEUE_LABEL
 from dcompile.targets.patches import merged
 
@@ -26,6 +27,12 @@ _SERVERS_OWN = (
 )
 
 
+def _check_version(version: Field, kind: str) -> None:
+    if version.peek() == "kubeflow.org/v1alpha1":
+        message = f"this is a {kind} of kubeflow.org/v1alpha1, a retired version of another form"
+        raise refusal("not-importable", version.place, message, "convert it to a current version")
+
+
 def read(root: Field) -> Reading:
     kind, metadata = root["kind"].text(), root["metadata"]
     name = job_name(metadata["name"] or metadata["generateName"])
@@ -39,6 +46,7 @@ def read(root: Field) -> Reading:
     metadata.skip(*_SERVERS_OWN, "generateName")
     root.skip("apiVersion", "status")
     spec = root["spec"].required()
+    _check_version(root["apiVersion"], kind)
     for suspend in (spec["suspend"], spec["runPolicy"]["suspend"]):
         if suspend.peek() == "false":
             suspend.skip()
