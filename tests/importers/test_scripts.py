@@ -88,7 +88,69 @@ def job_of(folder, script, **container):
         ),
         (
             "N=8; torchrun --nproc_per_node=$N t.py --out $HOME/o",
-            {"command": "python t.py --out $HOME/o", "setup": ["N=8"]},
+            {"command": "python t.py --out $HOME/o"},
+        ),
+        (
+            'N=4\nO=/o\nD="--nproc_per_node $N --node_rank $RANK"\nA="--out $O/m --fast"\n'
+            'mkdir $O\ntorchrun $D t.py $A --note "$A" 2>&1',
+            {
+                "command": "python t.py",
+                "args": ["--out", "/o/m", "--fast", "--note", "--out /o/m --fast"],
+                "nproc_per_node": 4,
+                "setup": ["O=/o", "mkdir $O"],
+            },
+        ),
+        (
+            "export PET_NPROC_PER_NODE=4; PET_MASTER_ADDR=old-0 torchrun t.py",
+            {"command": "python t.py", "nproc_per_node": 4},
+        ),
+        (
+            "PYTHONPATH=/a:$PYTHONPATH /venv/bin/torchrun --nproc_per_node=8 t.py",
+            {
+                "command": "python t.py",
+                "setup": ['export PYTHONPATH=/a:"$PYTHONPATH"', 'export PATH=/venv/bin:"$PATH"'],
+            },
+        ),
+        (
+            "mpirun -H a:4,b:4 -x LIB=/a:$LIB --mca plm_rsh_args '-p 22' ./t",
+            {
+                "framework": "mpi",
+                "command": "./t",
+                "nproc_per_node": 4,
+                "setup": ['export LIB=/a:"$LIB"'],
+                "env": {"OMPI_MCA_plm_rsh_args": "-p 22"},
+            },
+        ),
+        (
+            "export PATH=/bin; /mpi/bin/mpirun -np 16 ./t",
+            {"framework": "mpi", "command": "./t", "env": {"PATH": "/mpi/bin:/bin"}},
+        ),
+        (
+            "mpirun --map-by ppr:2:node ./t",
+            {
+                "framework": "mpi",
+                "command": "./t",
+                "nproc_per_node": 2,
+                "launcher_args": ["--map-by", "ppr:2:node"],
+            },
+        ),
+        (
+            "export A=1; cd /app && python t.py --lr 1",
+            {
+                "framework": "custom",
+                "command": "python t.py",
+                "args": {"lr": 1},
+                "workdir": "/app",
+                "env": {"A": 1},
+            },
+        ),
+        (
+            "./t $JOB_COMPLETION_INDEX",
+            {
+                "framework": "custom",
+                "command": "./t $JOB_COMPLETION_INDEX",
+                "env": {"JOB_COMPLETION_INDEX": "$NODE_RANK"},
+            },
         ),
     ],
 )
@@ -105,7 +167,15 @@ def test_a_launcher_gives_way_to_one_process_and_a_shape(folder, script, expecte
         "test -e done || torchrun t.py",
         "torchrun a.py; torchrun b.py",
         "for i in 1 2; do torchrun t.py; done",
-        "OUT=/o; torchrun t.py $OUT",
+        "OUT=$(mktemp); torchrun t.py $OUT",
+        "N=4; if a; then N=2; fi; torchrun --nproc_per_node=$N t.py",
+        "N=4; a || N=2; torchrun --nproc_per_node=$N t.py",
+        "N=4; N=$(nproc); torchrun --nproc_per_node=$N t.py",
+        "A=1; A+=2; torchrun t.py $A",
+        "A=$B; export B=2; torchrun t.py $A",
+        "A='*.csv'; torchrun t.py $A",
+        "A=$RANK; torchrun t.py $A",
+        "A=1 torchrun t.py $A",
         "torchrun t.py --id $(date +%s)",
         "torchrun t.py --node $RANK",
         "torchrun $ARGS t.py",
@@ -113,7 +183,7 @@ def test_a_launcher_gives_way_to_one_process_and_a_shape(folder, script, expecte
         "torchrun --nproc_per_node=$UNKNOWN t.py",
         "deepspeed --include=h:0 t.py",
         "accelerate launch t.py",
-        "A='--tee 3'; torchrun $A t.py",
+        "export A='--tee 3'; torchrun $A t.py",
         "bash /code/start.sh",
     ],
 )
@@ -135,6 +205,26 @@ def test_a_whole_script_keeps_the_rank_that_kubernetes_gave_it(folder):
 
 def test_args_that_name_a_program_are_the_command(folder):
     assert job_of(folder, [], args=["torchrun", "t.py"])["command"] == "python t.py"
+
+
+def test_args_that_start_with_its_options_are_for_torchrun(folder):
+    job = job_of(folder, [], args=["--nproc_per_node=2", "t.py"])
+    assert (job["command"], job["nproc_per_node"]) == ("python t.py", 2)
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("torchrun --nproc_per_node=$MY_GPUS t.py", "taken to mean one process on each GPU"),
+        ("/opt/mpi/bin/mpirun -np 2 ./t", "no longer taken from /opt/mpi/bin"),
+        ("./wait; mpirun -np 2 ./t", "run on every node"),
+        ("mpirun -np 2 ./t | tee log", "stays whole"),
+        ("./fetch $RANK; torchrun t.py", "setup uses $RANK"),
+        ("torchrun t.py --out $AIP_MODEL_DIR", "$AIP_MODEL_DIR"),
+    ],
+)
+def test_what_may_now_mean_something_else_is_a_warning(folder, script, said):
+    assert imported(folder, k8s_job(["bash", "-c", script])).warned(said)
 
 
 def test_text_stays_text(folder):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dcompile import frameworks
 from dcompile.config.nodes import MISSING
+from dcompile.importers import caveats
 from dcompile.importers.arguments import command_of
 from dcompile.importers.nodes import Member, framework_of, is_generated, members_of
 from dcompile.importers.patch import difference, keep_lists
@@ -32,26 +33,20 @@ def assemble(reading: Reading) -> Data:
     for member in reversed(members):
         job.update(merged(merged(job, member.pool.shared), member.run.sections))
     job.update(merged(job, shape_of(reading, base, nodes)))
-    _warn_if_whole(base)
     # Args of one style cannot be written for one role and of another for the next.
     as_list = len({tuple(member.run.words) for member in members if member.run.words}) > 1
     own = _keys(reading, base, as_list)
     job.update(merged(job, {"image": MISSING, "command": MISSING} | own))
     if "environment" in job.get("azureml", {}):
         del job["image"]
+    if not is_generated(reading):
+        caveats.warn(reading, base)
     for member in members:
         if member is not base:
             keys = _keys(reading, member, as_list)
             alike = member.pool.origin is base.pool.origin
             _add_role(job, member, own, keys, alike)
     return job
-
-
-def _warn_if_whole(base: Member) -> None:
-    if base.run.whole:
-        message = f"the script that runs {base.run.whole} stays whole, under framework: custom"
-        hint = "have it use $NNODES, $NPROC_PER_NODE, $NODE_RANK, $MASTER_ADDR and $MASTER_PORT"
-        base.pool.command_field.warn(message, hint)
 
 
 def _with_roles(reading: Reading, members: list[Member]) -> list[Member]:
@@ -62,7 +57,8 @@ def _with_roles(reading: Reading, members: list[Member]) -> list[Member]:
     if reading.job["framework"] != "ray" or not others:
         return members
     stated = first.number("NNODES") if is_generated(reading) else None
-    apart = first.pool.resources != others[0].pool.resources
+    idle = "--num-cpus=0" in reading.job.get("ray", {}).get("head_args", "").split()
+    apart = idle or first.pool.resources != others[0].pool.resources
     is_head = stated == others[0].pool.replicas if stated else apart
     if reading.min_nodes is not None and not is_head:
         reading.min_nodes += 1
@@ -85,7 +81,7 @@ def _keys(reading: Reading, member: Member, as_list: bool) -> Data:
         "image": pool.image,
         **command,
         "workdir": run.workdir,
-        "setup": [*variables["setup"], *run.setup],
+        "setup": [*pool.setup, *variables["setup"], *run.setup],
         "env": variables["env"],
         "secrets": variables["secrets"],
         "resources": pool.resources,

@@ -4,30 +4,42 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from itertools import takewhile
 
-from dcompile.importers.launch import take_apart
+from dcompile.importers.launch import Launched, take_apart
 from dcompile.importers.run import Run, assignment, entered, exported, unwrapped
-from dcompile.importers.statements import Statement, source_of, statements, typed
+from dcompile.importers.script_variables import Variables
+from dcompile.importers.statements import (
+    SEQUENCE,
+    Statement,
+    plain_text,
+    source_of,
+    statements,
+    typed,
+)
 from dcompile.launchers import launcher_in
+from dcompile.script import export
 from dcompile.shell import ASSIGNMENT, needs_shell, read_shell
-from dcompile.words import RESERVED, Word, variables_in
+from dcompile.words import RESERVED, Var, Word, text_in, variables_in
 
-_SEQUENCE = (";", "\n", "&&")
 # A launcher gives these another value in its processes than they had in the script.
-_PER_PROCESS = re.compile(r"\$\{?(RANK|WORLD_SIZE|LOCAL_RANK)\b")
+_PER_PROCESS = {"RANK", "WORLD_SIZE", "LOCAL_RANK"}
+# Every platform collects both streams, so joining them changes nothing.
+_JOINS_STREAMS = re.compile(r"[ \t]+2>&1\s*\Z")
+_ON_PATH = ("", "/bin", "/usr/bin", "/usr/local/bin", "/opt/conda/bin")
 _OPTIONS = re.compile(r"set( -[euxv]*(o pipefail)?)+")
 
 
 def read_foreign(line: str, env: Mapping[str, Word], mounts: Collection[str]) -> Run:
     shell, script, letters = unwrapped(line)
-    run = statements(script) or []
+    run = statements(_JOINS_STREAMS.sub("", script)) or []
     launchers = [*filter(None, map(launcher_in, read_shell(script).commands))]
-    found = _launched(run, env, mounts) if run and len(launchers) <= 1 else None
+    found = None
+    if run and _ends_in_a_program(run) and len(launchers) <= 1:
+        found = _launched(run, env, mounts) or (None if launchers else _unlaunched(run, mounts))
     if found is None:
         found = Run(whole=launchers[0] if launchers else None)
-        if len(run) == 1 and _is_program(run[0]) and not launchers:
-            found.words = list(_without_exec(run[0].words))
-        elif script.strip():
+        if script.strip():
             strict = "".join(letter for letter in "eu" if letter in letters)
             found.code = (f"set -{strict}\n" if strict else "") + script.strip()
     if shell == "sh":
@@ -43,48 +55,77 @@ def _without_exec(words: Sequence[str]) -> Sequence[str]:
     return words[1:] if len(words) > 1 and words[0] == "exec" else words
 
 
-def _is_program(statement: Statement) -> bool:
-    words = _without_exec(statement.words)
-    ends = statement.operator in _SEQUENCE
-    return ends and statement.plain and bool(words) and not needs_shell(words[0])
+def _ends_in_a_program(run: Sequence[Statement]) -> bool:
+    """Whether the last step is words alone, and always runs."""
+    *before, last = run
+    follows = not before or before[-1].operator in (*SEQUENCE, "&")
+    nested = sum(each.nesting for each in before)
+    return follows and not nested and last.plain and last.operator in SEQUENCE
+
+
+def _unlaunched(run: list[Statement], mounts: Collection[str]) -> Run | None:
+    """One program, with nothing before it but what `env` and `workdir` can say."""
+    found = Run(words=list(_without_exec(run[-1].words)))
+    if _lift(run[:-1], found, mounts) or not found.words or needs_shell(found.words[0]):
+        return None
+    return found
 
 
 def _launched(run: list[Statement], env: Mapping[str, Word], mounts: Collection[str]) -> Run | None:
-    """The script as preparation and one launcher, which must be its last, unconditional step."""
+    """The script as preparation and one launcher."""
     *before, last = run
-    depth = sum(each.nesting for each in before)
-    if depth or not last.plain or last.operator not in _SEQUENCE:
-        return None
-    if before and before[-1].operator not in (*_SEQUENCE, "&"):
-        return None
-    found = Run()
-    before = _lift(before, found, mounts)
+    variables = Variables(before, env)
     words = list(_without_exec(last.words))
     words = words[1:] if words[:1] == ["env"] else words
-    while words and ASSIGNMENT.match(words[0]):
-        pair = assignment(words.pop(0))
-        if not pair or not variables_in(pair[1]) <= {*mounts}:
-            return None
-        found.env[pair[0]] = pair[1]
-    assigned = [assignment(w) for each in before for w in each.words if ASSIGNMENT.match(w)]
-    known = {**env, **found.env, **dict(filter(None, assigned))}
-    found.launched = take_apart(words, known) if words else None
-    if not found.launched or not _travels(found.launched.program, before, words):
+    prefix = [assignment(raw) for raw in takewhile(ASSIGNMENT.match, words)]
+    words = [word for raw in words[len(prefix) :] for word in variables.spelled_out(raw)]
+    own = dict(filter(None, prefix))
+    launched = take_apart(words, variables.values | own) if words and all(prefix) else None
+    if not launched or not _travels(launched.program, variables.local | {*own}, words):
         return None
-    found.setup = _lines(before)
-    inner_shell, inner, letters = unwrapped(" ".join(found.launched.program))
+    found = Run(launched=launched)
+    used = {name for word in own.values() for name in variables_in(word)}
+    spelled = " ".join(raw for raw in last.words if not variables_in(typed(raw) or ()) & used)
+    found.setup = _lines(_lift(variables.still_needed(before, spelled), found, mounts))
+    _export(own | launched.env, found, mounts)
+    _find_launcher(words[0], launched, found, text_in({**env, **found.env}.get("PATH", ())))
+    inner_shell, inner, letters = unwrapped(" ".join(launched.program))
     if inner_shell and letters == "c":
         found.code = inner.strip()
     else:
-        found.words = found.launched.program
+        found.words = launched.program
     return found
+
+
+def _export(env: Mapping[str, Word], found: Run, mounts: Collection[str]) -> None:
+    """The launcher's own variables, which win over whatever `setup` gave them."""
+    for name, word in env.items():
+        settled = variables_in(word) <= {*mounts} and f"{name}=" not in "".join(found.setup)
+        if settled or name in RESERVED:
+            found.env[name] = word
+        else:
+            found.setup.append(export(name, word))
+
+
+def _find_launcher(raw: str, launched: Launched, found: Run, path: str | None) -> None:
+    """dcompile calls a launcher by its bare name."""
+    folder, _, name = (plain_text(raw) or "").rpartition("/")
+    if folder in _ON_PATH or folder == (path or "").partition(":")[0]:
+        return
+    if path:
+        found.env["PATH"] = (f"{folder}:{path}",)
+    elif launched.framework == "mpi":
+        # setup runs after mpirun has started.
+        launched.notes.append(f"{name} is looked up in PATH, and no longer taken from {folder}")
+    else:
+        found.setup.append(export("PATH", (f"{folder}:", Var("PATH"))))
 
 
 def _lift(before: list[Statement], found: Run, mounts: Collection[str]) -> list[Statement]:
     """Leading exports become `env`, and a `cd` becomes `workdir`. Returns what follows them."""
     for index, statement in enumerate(before):
         pair, folder = exported(statement), entered(statement)
-        if statement.operator not in _SEQUENCE:
+        if statement.operator not in SEQUENCE:
             return before[index:]
         if pair and (variables_in(pair[1]) <= {*mounts} or pair[0] in RESERVED):
             found.env[pair[0]] = pair[1]
@@ -95,17 +136,12 @@ def _lift(before: list[Statement], found: Run, mounts: Collection[str]) -> list[
     return []
 
 
-def _travels(program: Sequence[str], before: Sequence[Statement], line: Sequence[str]) -> bool:
+def _travels(program: Sequence[str], local: set[str], line: Sequence[str]) -> bool:
     """Whether the words mean the same in each process as they did in the script."""
-    names = {name for raw in program for name in variables_in(typed(raw) or ())}
-    exports = {w.partition("=")[0] for s in before if s.words[:1] == ("export",) for w in s.words}
-    local = {w.partition("=")[0] for s in before for w in s.words if ASSIGNMENT.match(w)} - exports
-    written = [raw for raw in program if raw in line and not raw.startswith("'")]
-    return not (
-        names & local
-        or any(_PER_PROCESS.search(raw) for raw in written)
-        or any(typed(raw) is None and re.search("[$`]", raw) for raw in program)
-    )
+    written = [typed(raw) or () for raw in program if raw in line]
+    names = {name for word in written for name in variables_in(word)}
+    computed = any(typed(raw) is None and re.search("[$`]", raw) for raw in program)
+    return not (names & (local | _PER_PROCESS) or computed)
 
 
 def _sets_wiring(statement: Statement) -> bool:
@@ -116,6 +152,6 @@ def _sets_wiring(statement: Statement) -> bool:
 
 def _lines(run: Sequence[Statement]) -> list[str]:
     """One item for each step, since `set -e` does not stop at a failure in `a && b`."""
-    if all(each.operator in _SEQUENCE and not each.nesting for each in run):
+    if all(each.operator in SEQUENCE and not each.nesting for each in run):
         return [each.text for each in run if not _sets_wiring(each)]
     return [source_of(run)]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dcompile.importers.reading import merged_word
 from dcompile.importers.statements import plain_text, typed
 from dcompile.launchers import PYTHON
+from dcompile.problems import shown
 from dcompile.words import Var, Word, quote, text_in, variables_in
 
 
@@ -22,6 +23,10 @@ _TORCHRUN = _table(1, _WIRING) | _table(0, "standalone m module no-python use-en
 _TORCHRUN |= _table(1, "nnodes nproc-per-node max-restarts rdzv-conf monitor-interval start-method")
 _TORCHRUN |= _table(1, "role log-dir r redirects t tee local-ranks-filter local-addr logs-specs")
 _CONSUMED = (*_WIRING.split(), "m", "module", "no-python", "use-env")
+TORCHRUN_VARIABLES = {
+    "PET_" + name.upper().replace("-", "_"): name
+    for name in f"{_WIRING} nnodes nproc-per-node max-restarts".split()
+}
 _DLROVER = _table(0, "network-check comm-perf-test auto-config auto-tunning exclude-straggler")
 _DLROVER |= _table(0, "save-at-breakpoint numa-affinity")
 _DLROVER |= _table(1, "node-unit accelerator training-port precheck")
@@ -50,6 +55,8 @@ class Launched:
     env: dict[str, Word] = field(default_factory=dict)
     forwarded: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
+    # Warnings about what had to be guessed.
+    notes: list[str] = field(default_factory=list)
     implementation: str | None = None
     # Whether the line is in the form that dcompile writes.
     ours: bool = False
@@ -59,7 +66,7 @@ class Launched:
 class _Option:
     name: str
     values: list[str]  # with the variables filled in that the manifest sets
-    words: list[str | None]
+    words: list[str]
 
 
 class _Unclear(Exception):
@@ -93,7 +100,7 @@ def _options(
             raise _Unclear
         own = words[at : at + 1 + (0 if equals else arity.get(name, 0))]
         values = [value] if equals else [_filled(word, env) for word in own[1:]]
-        found.append(_Option(name, values or [""], [plain_text(word) for word in own]))
+        found.append(_Option(name, values or [""], own))
         at += len(own)
     # A variable may hold several words, or options where the program seems to be.
     if at >= len(words) or any(_may_split(word, env) for word in words[: at + 1]):
@@ -119,16 +126,19 @@ def _number(text: str) -> int | None:
 
 
 def _as_written(option: _Option) -> list[str]:
-    if None in option.words:
+    texts = [plain_text(word) for word in option.words]
+    if None in texts:
         raise _Unclear
-    return [word or "" for word in option.words]
+    return [text or "" for text in texts]
 
 
 def _processes(launched: Launched, text: str) -> None:
     launched.processes = _number(text)
-    launched.per_gpu = bool(re.search(r"\A(gpu|auto)\Z|nvidia-smi|GPU|NPROC_PER_NODE", text))
-    if launched.processes is None and not launched.per_gpu:
-        raise _Unclear
+    launched.per_gpu = launched.processes is None
+    if launched.per_gpu and not re.search(r"\A(gpu|auto)\Z|nvidia-smi|NPROC_PER_NODE", text):
+        if "GPU" not in text:
+            raise _Unclear
+        launched.notes.append(f"{shown(text)} is taken to mean one process on each GPU")
 
 
 def _interpreter(python: str, names: set[str]) -> list[str]:
@@ -138,6 +148,7 @@ def _interpreter(python: str, names: set[str]) -> list[str]:
 def _torchrun(name: str, python: str, words: list[str], env: Mapping[str, Word]) -> Launched:
     options, program = _options(words, _TORCHRUN | _DLROVER, env)
     launched = Launched("pytorch", ours=words[: -len(program)][-2:] == ["--no_python", "--"])
+    options = [*_from_environment(env, options), *options]
     for option in options:
         value = option.values[0]
         if option.name == "nnodes":
@@ -158,6 +169,13 @@ def _torchrun(name: str, python: str, words: list[str], env: Mapping[str, Word])
     launched.program = [*_interpreter(python, names), program[0], *rank]
     launched.program += map(_substituted, program[1:])
     return launched
+
+
+def _from_environment(env: Mapping[str, Word], given: list[_Option]) -> Iterator[_Option]:
+    """torchrun takes an option that is not given from a variable."""
+    for variable, name in TORCHRUN_VARIABLES.items():
+        if (text := text_in(env.get(variable, ()))) and all(name != each.name for each in given):
+            yield _Option(name, [text], [])
 
 
 def _substituted(raw: str) -> str:
@@ -209,14 +227,37 @@ def _mpirun(name: str, python: str, words: list[str], env: Mapping[str, Word]) -
         elif option.name in ("N", "ppn", "npernode"):
             _processes(launched, value)
         elif option.name == "x":
-            variable, equals, text = value.partition("=")
-            launched.forwarded.append(variable)
-            launched.env |= {variable: (text,)} if equals and _as_written(option) else {}
+            _forward(launched, option)
+        elif option.name in ("mca", "gmca") and re.match(r"-\S*\s", option.values[-1]):
+            # In `launcher_args`, such a value would read as another option.
+            launched.env[f"OMPI_MCA_{value}"] = (_as_written(option)[-1],)
         elif option.name not in _MPI_SHAPE.split() and (option.name, value) != ("bind-to", "none"):
             launched.options += _as_written(option)
         if option.name in ("hosts", "ppn", "genv"):
             launched.implementation = "mpich"
+    launched.processes = launched.processes or (None if launched.world else _slots(options))
     return launched
+
+
+def _forward(launched: Launched, option: _Option) -> None:
+    variable, equals, _ = option.values[0].partition("=")
+    launched.forwarded.append(variable)
+    if not equals:
+        return
+    first, *more = typed(option.words[-1]) or ("",)
+    if not isinstance(first, str) or f"{variable}=" not in first:
+        raise _Unclear
+    launched.env[variable] = merged_word([first.partition(f"{variable}=")[2], *more])
+
+
+def _slots(options: list[_Option]) -> int | None:
+    """The ranks on each node, where a mapping or a list of hosts gives them."""
+    values = {option.name: option.values[0] for option in options}
+    if found := re.match(r"ppr:([0-9]{1,6}):node", values.get("map-by", "")):
+        return int(found[1])
+    hosts = next((values[name] for name in ("H", "host", "hosts") if name in values), "")
+    counts = {host.partition(":")[2] for host in hosts.split(",")}
+    return _number(counts.pop()) if len(counts) == 1 else None
 
 
 def _horovodrun(name: str, python: str, words: list[str], env: Mapping[str, Word]) -> Launched:

@@ -11,6 +11,7 @@ from dcompile.importers.foreign_script import read_foreign
 from dcompile.importers.own_script import Platform, read_own
 from dcompile.importers.reading import Pool, Reading
 from dcompile.importers.run import Run
+from dcompile.importers.script_variables import mentions
 from dcompile.job import Job
 from dcompile.shell import read_shell
 from dcompile.targets import target
@@ -25,7 +26,13 @@ class Member(NamedTuple):
 
     @property
     def env(self) -> dict[str, Word]:
-        return self.pool.env | self.run.env | (self.run.launched.env if self.run.launched else {})
+        return self.pool.env | self.run.env
+
+    def mentions(self, variable: str) -> bool:
+        """Whether what is left of the script uses it."""
+        return mentions(
+            "\n".join([*self.run.setup, self.run.code or "", *self.run.words]), variable
+        )
 
     def number(self, variable: str) -> int | None:
         text = text_in(self.env.get(variable, ())) or ""

@@ -180,6 +180,7 @@ class _Reader:
             self.run.words = words
             return
         self.run.launched = launched
+        self.run.env |= launched.env
         shell, script, _ = unwrapped(" ".join(launched.program))
         if shell:
             self.compact = True

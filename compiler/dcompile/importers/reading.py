@@ -14,6 +14,8 @@ from dcompile.problems import Key
 from dcompile.words import RESERVED, Var, Word
 
 Data = dict[str, Any]
+# The variable in which an Indexed Job gives each pod its number.
+INDEX = "JOB_COMPLETION_INDEX"
 
 
 @dataclass
@@ -27,6 +29,8 @@ class Pool:
     image: str = ""
     # One line of shell. An argv is quoted into one.
     line: str = ""
+    # What the platform does before it runs that line.
+    setup: list[str] = field(default_factory=list)
     env: dict[str, Word] = field(default_factory=dict)
     env_fields: dict[str, Field] = field(default_factory=dict)
     resources: Data = field(default_factory=dict)
@@ -84,9 +88,14 @@ def variable_for(name: str, taken: Iterable[str]) -> str:
 
 
 def whole_argv(command: list[str], args: list[str]) -> list[str]:
-    """Without a command, the image's entrypoint gets the args, unless they name a program."""
+    """Without a command, the image's entrypoint gets the args, unless they name a program.
+
+    Args that start with its options show that the entrypoint is torchrun.
+    """
     if command or not args:
         return [*command, *args]
+    if re.match(r"--(nproc[-_]per[-_]node|nnodes)\b", args[0]) and any(a[:1] != "-" for a in args):
+        return ["torchrun", *args]
     names_one = launcher_in(args) or re.fullmatch(r"(.*/)?(python[0-9.]*|bash|sh)", args[0])
     return args if names_one else [MISSING, *args]
 

@@ -38,6 +38,7 @@ def shell_call(words: Sequence[str]) -> tuple[str, str, str] | None:
     if len(words) < 3 or (shell := words[0].rpartition("/")[2]) not in ("bash", "sh"):
         return None
     options = [word for word in words[1:-1] if word not in ("pipefail", "--")]
+    options = ["-l" if word == "--login" else word for word in options]
     letters = "".join(word[1:] for word in options)
     script = _decoded(words[-1])
     if script is None or not all(re.fullmatch("-[a-z]+", word) for word in options):

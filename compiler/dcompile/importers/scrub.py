@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -13,11 +14,27 @@ from dcompile.importers.write import REMOVED
 
 # Their values name a secret, and are not one.
 _REFERENCES = ("secrets", "image_pull_secrets", "secretKeyRef", "imagePullSecrets")
+# `check` warns only where it is sure. A copy cannot be taken back, so import also doubts these.
+_LIKELY_NAME = r"[\w-]{0,40}[_-](?:KEY|PWD|CREDENTIALS?|AUTH|PAT)"
+_RANDOM = r"(?=[\w+=-]{0,200}[0-9][A-Za-z]{1,20}[0-9])[\w+=-]{8,}"
+_LIKELY = re.compile(
+    rf"\b{_LIKELY_NAME}=[\"']?({_RANDOM})(?![\w./:+=-])"
+    r"|Authorization: *(?:Bearer|Basic|token) +([\w+/=.~-]{8,})"
+    r"|\blogin\b[^;&|\n]{0,200}? -p +[\"']?([^\s$\"'][^\s\"';&|]{5,})"
+)
+
+
+def is_secret(name: str, text: str) -> bool:
+    likely = re.fullmatch(_LIKELY_NAME, name) and re.fullmatch(_RANDOM, text)
+    return bool(likely) or is_credential(name, text)
 
 
 def credentials(value: Any) -> Iterator[str]:
     if isinstance(value, str):
-        yield from (found for line in value.splitlines() for found in credentials_in(line))
+        # In a script, a `;` after the value ends the statement.
+        lines = value.splitlines()
+        yield from (found.removesuffix(";") for line in lines for found in credentials_in(line))
+        yield from ("".join(groups) for groups in _LIKELY.findall(value))
         yield from [value] if "PRIVATE KEY-----" in value else ()
     elif isinstance(value, list):
         flags = [(a, b) for a, b in pairwise(value) if isinstance(a, str) and a.startswith("-")]
@@ -33,7 +50,12 @@ def _named(pairs: list[tuple[Any, Any]]) -> Iterator[str]:
     for name, text in pairs:
         # A value that merely holds one is searched as text, so that the rest of it is kept.
         if isinstance(name, str) and isinstance(text, str) and not is_credential("", text):
-            yield from [text] if is_credential(name, text) else ()
+            yield from [text] if is_secret(name, text) else ()
+
+
+def _standing(secret: str) -> str:
+    """A password that is a plain word may also be a part of an image's name or of a path."""
+    return rf"(?<![\w/.-]){secret}(?![\w/.-])" if secret.isalpha() else re.escape(secret)
 
 
 def scrubbed(job: Data, secrets: list[str]) -> tuple[Data, list[str]]:
@@ -46,9 +68,8 @@ def scrubbed(job: Data, secrets: list[str]) -> tuple[Data, list[str]]:
         if isinstance(value, list):
             return [clean(item) for item in value]
         for secret in secrets if isinstance(value, str) else ():
-            if secret in value:
-                removed[secret] = None
-                value = value.replace(secret, REMOVED)
+            value, count = re.subn(_standing(secret), REMOVED, value)
+            removed.update({secret: None} if count else {})
         return value
 
     job = clean(job)

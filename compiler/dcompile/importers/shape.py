@@ -21,7 +21,11 @@ def shape_of(reading: Reading, base: Member, nodes: int) -> Data:
             message = f"the launcher expects {counted(stated, 'node')}, and the job gets {nodes}"
             base.pool.command_field.warn(message, "nodes follows the platform; check it")
     if launched.lost:
-        base.pool.command_field.warn(f"the launcher's {listing(launched.lost, 'and')} is left out")
+        base.pool.command_field.warn(
+            f"the job goes without the launcher's {listing(launched.lost, 'and')}"
+        )
+    for note in launched.notes:
+        base.pool.command_field.warn(note)
     shape: Data = {"nodes": f"{least}:{nodes}" if least < nodes else nodes}
     processes = _processes(reading, base, launched, nodes)
     reads = frameworks.framework(reading.job["framework"]).NEEDS.reads
@@ -39,18 +43,32 @@ def _processes(reading: Reading, base: Member, launched: Launched, nodes: int) -
     if is_generated(reading):
         return base.number("NPROC_PER_NODE")
     if launched.processes or launched.per_gpu:
-        told = None if reading.starts_processes else reading.processes
-        return launched.processes or told
+        return launched.processes or _per_gpu(reading, base)
     if launched.world and launched.world % nodes == 0:
         return launched.world // nodes
     if launched.world:
         message = f"{launched.world} ranks do not spread evenly over {counted(nodes, 'node')}"
         base.pool.command_field.warn(message, "check nodes and nproc_per_node")
     if reading.job["framework"] == "custom":
-        return base.number("NPROC_PER_NODE")
+        return base.number("NPROC_PER_NODE") or _told(reading)
     if base.run.launched or reading.starts_processes:
         return reading.processes if reading.processes is not None else 1
     return 1
+
+
+def _told(reading: Reading) -> int | None:
+    """The count that an operator hands to a launcher."""
+    return reading.processes if reading.framework == "pytorch" and reading.target == "k8s" else None
+
+
+def _per_gpu(reading: Reading, base: Member) -> int | None:
+    """Azure ML's clusters hide their GPUs from the manifest."""
+    if _gpus(base) or "compute" not in reading.job.get("azureml", {}):
+        return _told(reading)
+    if (reading.processes or 1) == 1:
+        message = "the launcher starts a process on each GPU, and the manifest does not count them"
+        base.pool.command_field.warn(message, "set resources.gpu")
+    return reading.processes
 
 
 def _gpus(member: Member) -> int:

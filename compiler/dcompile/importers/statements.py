@@ -19,6 +19,8 @@ _QUOTED_PIECE = re.compile(
     r"""\\(?P<escaped>["$`\\\n])|\$(?P<name>[A-Za-z_]\w*)|\$\{(?P<braced>[A-Za-z_]\w*)\}"""
     r"""|(?P<text>[^\\$`]+|\\)"""
 )
+# The operators after which the next statement runs as a matter of course.
+SEQUENCE = (";", "\n", "&&")
 _OPENERS = ("then", "else", "do")
 _NESTING = {"if": 1, "for": 1, "while": 1, "until": 1, "case": 1, "{": 1}
 _NESTING |= {"fi": -1, "done": -1, "esac": -1, "}": -1}

@@ -10,7 +10,7 @@ from dcompile.importers.kubernetes import metadata
 from dcompile.importers.kubernetes.quantities import size_of
 from dcompile.importers.kubernetes.volumes import read_volumes
 from dcompile.importers.needs import needs_of
-from dcompile.importers.reading import Data, Pool, Reading, expanded, whole_argv
+from dcompile.importers.reading import INDEX, Data, Pool, Reading, expanded, whole_argv
 from dcompile.importers.statements import as_line
 from dcompile.targets.kubernetes.placement import MODEL_LABELS, SPOT
 from dcompile.words import RESERVED, Var
@@ -55,7 +55,7 @@ def _pod_rest(template: Field) -> Data:
 
 def _read_env(container: Field, pool: Pool) -> list[str]:
     """Returns the names whose values are known only in the pod."""
-    later = ["JOB_COMPLETION_INDEX", *RESERVED]
+    later = [INDEX, *RESERVED]
     for item in container["env"].items():
         name, source = item["name"].required().peek(), item["valueFrom"]
         secret = source["secretKeyRef"]

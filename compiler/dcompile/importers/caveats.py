@@ -1,0 +1,55 @@
+"""Warn where a script was carried over, and may not do what it did."""
+
+from __future__ import annotations
+
+import re
+
+from dcompile.importers.nodes import Member
+from dcompile.importers.reading import INDEX, Reading
+from dcompile.importers.script_variables import mentions
+from dcompile.problems import listing
+
+_PLATFORMS_OWN = re.compile(
+    r"\b(?:(?:AIP|AZUREML|AZ_BATCH|PET)_[A-Z_]+|CLUSTER_SPEC|NODE_NUM|WORKER_NUM)\b"
+)
+_OVER_SSH = ("mpirun", "mpiexec", "mpiexec.hydra", "horovodrun")
+
+
+def warn(reading: Reading, base: Member) -> None:
+    """`base` is the member whose script the job has."""
+    field, run = base.pool.command_field, base.run
+    if run.whole:
+        hint = "have it use $NNODES, $NPROC_PER_NODE, $NODE_RANK, $MASTER_ADDR and $MASTER_PORT"
+        if run.whole in _OVER_SSH:
+            hint = "it now runs on every node: use framework: mpi, and one rank's command"
+        field.warn(f"the script that runs {run.whole} stays whole, under framework: custom", hint)
+    elif reading.job["framework"] == "mpi" and reading.target == "k8s":
+        _warn_of_mpi(base)
+    _warn_of_variables(reading, base)
+
+
+def _warn_of_variables(reading: Reading, base: Member) -> None:
+    field = base.pool.command_field
+    setup = "\n".join(base.run.setup) if base.run.launched else ""
+    if early := [f"${name}" for name in ("RANK", "WORLD_SIZE") if mentions(setup, name)]:
+        message = f"setup uses {listing(early, 'and')}, which only the launcher's processes get"
+        field.warn(message, "use $NODE_RANK and $NNODES")
+    names = dict.fromkeys(_PLATFORMS_OWN.findall(base.pool.line))
+    if own := [f"${name}" for name in names if base.mentions(name) and name not in base.env]:
+        message = f"the command uses {listing(own, 'and')}, which only one platform sets"
+        field.warn(message, "use a mount, or a variable that dcompile sets")
+    for name, word in base.env.items():
+        if word == (f"${{{name}}}",):
+            stated = base.pool.env_fields.get(name, field)
+            stated.warn(f"{name} looks like a placeholder, and is copied as plain text")
+    if base.mentions(INDEX) and INDEX not in reading.job.get("env", {}):
+        field.warn(f"the command uses ${INDEX}, which only a Job or a JobSet sets")
+
+
+def _warn_of_mpi(base: Member) -> None:
+    field, run = base.pool.command_field, base.run
+    if not run.launched and base.pool.line:
+        message = "the launcher's command shows no mpirun, and now runs once for each rank"
+        field.warn(message, "set command to what one rank runs")
+    elif any(not line.startswith("export ") for line in run.setup):
+        field.warn("the lines before mpirun ran once, and as setup they run on every node")
