@@ -59,8 +59,9 @@ def test_azure_inputs_become_args_and_mounts(folder):
         "MASKS": {"uri": "azureml://datastores/store/paths/masks", "writable": True},
     }
     assert (found.job["nodes"], found.job["resources"]) == (3, {"gpu": "T4:4", "shm": "8Gi"})
-    assert (found.warned("unused"), found.warned("mode")) == (5, 7)
+    assert found.warned("unused") == 5
     again = folder.document("azureml")
+    assert again["inputs"]["SCANS"]["mode"] == "download"
     assert again["services"] == {"board": {"type": "tensor_board"}}
     assert again["resources"]["instance_type"] == "Standard_NC64as_T4_v3"
 
@@ -169,6 +170,11 @@ def test_a_hostfile(folder):
     [
         k8s_job(["t"], env=[{"name": "HF", "value": TOKEN}]),
         k8s_job(["t"], env=[{"name": "DB_PASSWORD", "value": "a1B2a1B2"}]),
+        k8s_job(["t"], env=[{"name": "SERVICE_KEY", "value": "a1B2a1B2a1B2"}]),
+        k8s_job(["bash", "-c", "a; export DB_PWD=a1B2a1B2; t"]),
+        k8s_job(["curl", "-H", "Authorization: Bearer a1B2a1B2a1B2"]),
+        k8s_job(["bash", "-c", "docker login -u me -p a1B2a1B2 && t"]),
+        k8s_job(["bash", "-c", "TOKEN=a1B2a1B2; torchrun t.py --hub $TOKEN"]),
         k8s_job(["t", "--api-key", "a1B2a1B2"]),
         k8s_job(["t", f"--hub={TOKEN}"]),
         k8s_job(["bash", "-c", f"hf auth login --token {TOKEN}\ntorchrun t.py"]),
@@ -205,3 +211,30 @@ def test_a_hostfile_of_open_mpi(folder):
 def test_a_value_that_does_not_compile_is_shown_in_the_manifest(folder):
     line = imported(folder, k8s_job(["t"], image="$REGISTRY/t")).warned("does not compile")
     assert "image:" in (folder / "manifest.yaml").read_text().splitlines()[line - 1]
+
+
+def test_what_only_resembles_a_credential_is_kept(folder):
+    env = {"SORT_KEY": "created_at", "CACHE_KEY": "resnet50-v2", "DB_PASSWORD": "trainer"}
+    listed = [{"name": name, "value": value} for name, value in env.items()]
+    job = imported(folder, k8s_job(["t"], image="acme.io/trainer:1", env=listed)).job
+    assert (job["image"], [*job["env"]]) == ("acme.io/trainer:1", ["SORT_KEY", "CACHE_KEY"])
+
+
+def test_a_secret_on_a_cloud_needs_only_its_gaps_filled(folder):
+    container = {"imageUri": "acme.io/t:1", "env": [{"name": "HF", "value": TOKEN}]}
+    found = imported(folder, {"workerPoolSpecs": [{"containerSpec": container}]})
+    assert found.job["vertex"] == {"project": "???"}
+    assert [w for w in found.warnings if "does not compile" in w.message] == []
+
+
+def test_a_placeholder_in_a_variable(folder):
+    found = imported(folder, k8s_job(["t"], env=[{"name": "A", "value": "${A}"}]))
+    assert found.warned("looks like a placeholder")
+
+
+def test_a_vertex_package_is_installed_in_setup(folder):
+    package = {"executorImageUri": "acme.io/t:1", "packageUris": ["gs://b/t.whl"]}
+    package |= {"pythonModule": "a.b", "args": ["--lr", "1"]}
+    job = imported(folder, {"workerPoolSpecs": [{"pythonPackageSpec": package}]}).job
+    assert job["setup"] == ["pip install /gcs/b/t.whl"]
+    assert (job["command"], job["args"]) == ("python3 -m a.b", {"lr": 1})

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dcompile import units
-from dcompile.importers.azureml_data import read_command
+from dcompile.importers.azureml_data import from_working_folder, read_command, short_name
 from dcompile.importers.fields import Field, respelled
 from dcompile.importers.needs import needs_of
 from dcompile.importers.reading import Pool, Reading, job_name
@@ -49,7 +49,7 @@ def read(root: Field) -> Reading:
     _read_settings(job, reading)
     job.skip(*_OUTPUT_ONLY)
     if job["status"]:
-        job.skip("services", "properties")
+        job.skip("services", "properties", "parameters")
     if is_rest:
         job.drop_rest("the CLI's YAML spells it differently; add it to azureml.patch")
         root.skip(*_OUTPUT_ONLY, "type")
@@ -64,18 +64,14 @@ def _check_type(field: Field) -> None:
         raise refusal("not-importable", field.place, message, "import the command job inside it")
 
 
-def _reference(text: str) -> str:
-    """An asset's short name, also from its resource ID."""
-    found = re.search(r"/workspaces/[^/]+/\w+/([^/]+)(?:/versions/([^/]+))?\Z", text)
-    return (
-        ":".join(filter(None, found.groups())) if found else re.sub(r"\Aazureml:(?!//)", "", text)
-    )
-
-
 def _read_environment(job: Field, pool: Pool, reading: Reading) -> None:
     environment = job["environment"] or job["environment_id"]
     if environment.is_text:
-        reading.set(("azureml", "environment"), _reference(environment.text()))
+        name = short_name(environment.text())
+        if re.fullmatch(r"[\w.-]+", name):
+            environment.warn("the environment has no version, so the job takes the latest")
+            name += "@latest"
+        reading.set(("azureml", "environment"), name)
         return
     pool.image = environment["image"].text()
     environment["build"].drop("dcompile builds no images", "build and push it, and set image")
@@ -85,21 +81,19 @@ def _read_environment(job: Field, pool: Pool, reading: Reading) -> None:
 
 
 def _read_code(code: Field, reading: Reading) -> None:
-    """The job is printed, so its paths start from the working folder."""
     if not code:
         return
     text = (code if code.is_text else code["local_path"]).text()
-    beside = (code.place.source.path or Path()).parent
-    for folder in (beside / text, Path(text)) if text else ():
+    for folder in (from_working_folder(code, text), text) if text else ():
         if os.path.isdir(folder):
             reading.set(("code",), Path(os.path.relpath(folder)).as_posix())
             return
-    reading.rest["code"] = f"azureml:{_reference(text)}" if "/codes/" in text else text
+    reading.rest["code"] = f"azureml:{short_name(text)}" if "/codes/" in text else text
     code.warn("the code is not a folder here, so it goes to azureml.patch", "set code to a folder")
 
 
 def _read_compute(job: Field, pool: Pool, reading: Reading) -> None:
-    compute = _reference((job["compute"] or job["compute_id"]).text())
+    compute = short_name((job["compute"] or job["compute_id"]).text())
     reading.set(("azureml", "compute"), compute)
     size = job["resources"]["instance_type"]
     # On an attached Kubernetes cluster it names no VM size, and is left for the patch.
@@ -143,6 +137,8 @@ def _read_settings(job: Field, reading: Reading) -> None:
     tier = job["queue_settings"]["job_tier"]
     if tier.peek().lower() == "spot":
         reading.set(("spot",), bool(tier.text()))
+    elif tier.peek().lower() == "null":
+        tier.skip()
     identity = job["identity"]["type"] or job["identity"]["identity_type"]
     if name := _IDENTITIES.get(identity.peek().lower().replace("_", "")):
         reading.set(("azureml", "identity"), name)

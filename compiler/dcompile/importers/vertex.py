@@ -91,7 +91,7 @@ def _pool(role: str, field: Field, reading: Reading) -> Pool:
     args = container["args"].texts()
     pool.line = as_line([expanded(word, pool.env) for word in whole_argv(program, args)])
     if uris := [uri.replace("gs://", "/gcs/") for uri in package["packageUris"].texts()]:
-        pool.line = f"{as_line(literal('pip', 'install', *uris))} && {pool.line}"
+        pool.setup.append(as_line(literal("pip", "install", *uris)))
         package["packageUris"].warn("the packages are installed from /gcs, which only Vertex has")
     _read_machine(field, pool)
     _read_mounts(field, pool, reading, args)
