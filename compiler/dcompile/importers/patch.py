@@ -9,6 +9,12 @@ from dcompile.importers.reading import Data
 from dcompile.problems import Key
 from dcompile.targets.patches import merged
 
+# Mappings that also hold what dcompile writes, so that a patch must not remove them whole.
+_SHARED = (
+    *("container_patch", "pod_patch", "node_selector", "spec", "metadata", "labels"),
+    *("annotations", "resources", "limits", "requests"),
+)
+
 
 def difference(old: Data, new: Data) -> Data:
     """The merge patch from one mapping to the other."""
@@ -17,7 +23,8 @@ def difference(old: Data, new: Data) -> Data:
         before, after = old.get(name), new.get(name)
         if before == after:
             continue
-        nested = isinstance(before, dict) and isinstance(after or {}, dict)
+        # Emptied key by key, a probe or a hook would stay behind as an invalid `{}`.
+        nested = isinstance(before, dict) and (isinstance(after, dict) or name in _SHARED)
         patch[name] = difference(old[name], after or {}) if nested else after
     return patch
 

@@ -29,7 +29,7 @@ _SERVERS_OWN = (
 
 def _check_version(version: Field, kind: str) -> None:
     if version.peek() == "kubeflow.org/v1alpha1":
-        message = f"this is a {kind} of kubeflow.org/v1alpha1, a retired version of another form"
+        message = f"this {kind} is of kubeflow.org/v1alpha1, a retired version of another form"
         raise refusal("not-importable", version.place, message, "convert it to a current version")
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dcompile import units
 from dcompile.importers.fields import Field
+from dcompile.importers.foreign_script import read_foreign
+from dcompile.importers.kubernetes.launcher import hand_over
 from dcompile.importers.kubernetes.metadata import JOB_DEFAULTS, skip_defaults
 from dcompile.importers.kubernetes.pod import read_pod
-from dcompile.importers.reading import Pool, Reading
+from dcompile.importers.reading import INDEX, Pool, Reading
 from dcompile.problems import counted
 
 _SERVERS = {"ps": "parameter_server", "eval": "evaluator", "evaluator": "evaluator"}
@@ -44,9 +46,32 @@ def read_job(spec: Field, reading: Reading) -> None:
     reading.pools.append(pool)
 
 
+def _concurrent(items: list[Field]) -> list[Field]:
+    """Without the steps that end before another starts, such as a download."""
+    waits = [wait for item in items for wait in item["dependsOn"].items()]
+    ended = {wait["name"].peek() for wait in waits if wait["status"].peek() == "Complete"}
+    for item in items:
+        if item["name"].peek() in ended:
+            item.drop("it ends before the nodes start", "move its work to setup")
+        item.skip("dependsOn")
+    if any(wait["status"].peek() != "Complete" for wait in waits):
+        waits[-1].warn("the order is left out: all of a job's nodes start together")
+    return [item for item in items if item["name"].peek() not in ended]
+
+
+def _join_mpi(reading: Reading) -> None:
+    if [pool.role for pool in reading.pools] != ["chief", "worker"]:
+        return
+    first, workers = reading.pools
+    launched = read_foreign(first.line, first.env, ()).launched
+    if launched and "sshd" in workers.line:
+        hand_over(first, workers)
+        reading.pools = [workers]
+
+
 def read_jobset(spec: Field, reading: Reading) -> None:
     reading.set(("max_restarts",), spec["failurePolicy"]["maxRestarts"].number())
-    items = spec["replicatedJobs"].required().items()
+    items = _concurrent(spec["replicatedJobs"].required().items())
     for index, item in enumerate(items):
         name, job = item["name"].text(), item["template"]["spec"]
         copies = item["replicas"].number(1)
@@ -58,9 +83,12 @@ def read_jobset(spec: Field, reading: Reading) -> None:
         pool = _pool("node" if len(items) == 1 else role, job, item, copies, reading)
         if job["backoffLimit"].number():
             job["backoffLimit"].warn("single pods are not retried", "set max_restarts")
+        if (copies > 1 or len(items) > 1) and INDEX in pool.line and not pool.env.get("NNODES"):
+            pool.command_field.warn(f"${INDEX} counted the pods of one Job, and now counts all")
         pool.rest = item.take_rest()
         reading.pools.append(pool)
     spec.skip("replicatedJobs")
+    _join_mpi(reading)
     # These name the replicated jobs, which dcompile names anew.
     spec["coordinator"].drop("node 0 is the coordinator")
     targets = spec["successPolicy"]["targetReplicatedJobs"]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dcompile.importers.fields import Field
+from dcompile.importers.foreign_script import read_foreign
 from dcompile.importers.kubernetes.jobs import read_restarts, read_timeout
+from dcompile.importers.kubernetes.launcher import hand_over
 from dcompile.importers.kubernetes.pod import read_pod
 from dcompile.importers.reading import Reading
 
@@ -53,21 +55,28 @@ def read_pytorchjob(spec: Field, reading: Reading) -> None:
     stated = spec["nprocPerNode"] or elastic["nProcPerNode"]
     reading.processes = stated.number() if stated.text().isdigit() else 0
     if elastic:
-        workers = reading.pools[-1]
-        others = sum(pool.replicas for pool in reading.pools[:-1])
-        started = workers.replicas
-        reading.min_nodes = elastic["minReplicas"].number(started + others)
-        workers.replicas = max(1, elastic["maxReplicas"].number(started + others) - others)
         reading.set(("max_restarts",), elastic["maxRestarts"].number())
-        if workers.replicas != started:
-            workers.origin["replicas"].warn(
-                "an elastic job starts with the most nodes of its range"
-            )
-        if reading.min_nodes >= workers.replicas + others:
-            elastic.skip("rdzvBackend")
-            elastic.drop_rest("the job has a fixed number of nodes")
-        elif not others:
-            workers.role = "node"
+        _read_range(elastic, reading)
+
+
+def _read_range(elastic: Field, reading: Reading) -> None:
+    workers = reading.pools[-1]
+    others = sum(pool.replicas for pool in reading.pools[:-1])
+    started = workers.replicas + others
+    least, most = elastic["minReplicas"].number(started), elastic["maxReplicas"].number(started)
+    # The operator's range is only torchrun's default.
+    launched = read_foreign(workers.line, workers.env, ()).launched
+    if least < most and launched and launched.nodes == (started, started):
+        elastic["maxReplicas"].warn(f"the range is left out: the launcher's --nnodes is {started}")
+        least = most = started
+    if most != started:
+        workers.origin["replicas"].warn("an elastic job starts with the most nodes of its range")
+    reading.min_nodes, workers.replicas = least, max(1, most - others)
+    if least >= most:
+        elastic.skip("rdzvBackend")
+        elastic.drop_rest("the job has a fixed number of nodes")
+    elif not others:
+        workers.role = "node"
 
 
 def read_tfjob(spec: Field, reading: Reading) -> None:
@@ -89,23 +98,26 @@ def read_mpijob(spec: Field, reading: Reading) -> None:
     if launcher.role != "launcher":
         raise spec["mpiReplicaSpecs"].broken("has no Launcher")
     if launcher is not workers:
-        if workers.line:
-            workers.command_field.warn("the workers' command is left out: the operator starts sshd")
-        patches = ("container_patch", "pod_patch")
-        differs = any(launcher.k8s[name] != workers.k8s[name] for name in patches)
-        if launcher.resources or launcher.rest or differs or launcher.image != workers.image:
-            message = "the launcher's own image, resources and pod settings are left out"
-            launcher.origin.warn(message, "it gets the workers' settings, and no resources")
-        workers.line, workers.command_field = launcher.line, launcher.command_field
-        workers.env, workers.shared = launcher.env | workers.env, launcher.shared | workers.shared
-        workers.env_fields |= launcher.env_fields
+        hand_over(launcher, workers)
     workers.role = "worker"
     reading.pools = [workers]
 
 
+def _read_torchelastic(spec: Field, reading: Reading) -> None:
+    """An ElasticJob that is not DLRover's: PyTorchJob took over from its controller."""
+    reading.root["apiVersion"].warn("TorchElastic's ElasticJob is retired, so this is a PyTorchJob")
+    reading.framework, reading.job["k8s"]["kind"] = "pytorch", "pytorchjob"
+    _read_pools(spec["replicaSpecs"], {"worker": "worker"}, reading, limited=False)
+    _read_range(spec, reading)
+    spec.drop_rest("a PyTorchJob has no such field")
+
+
 def read_elasticjob(spec: Field, reading: Reading) -> None:
     specs, strategy = spec["replicaSpecs"], spec["distributionStrategy"]
-    if strategy.text() == "ParameterServerStrategy":
+    if reading.root["apiVersion"].peek().startswith("elastic.pytorch.org/"):
+        _read_torchelastic(spec, reading)
+        return
+    if strategy.text() in ("ParameterServerStrategy", "parameter_server"):
         strategy.warn("dcompile's ElasticJob runs only PyTorch, so this becomes a TFJob")
         spec.skip("optimizeMode")
         _read_pools(specs, _TENSORFLOW, reading, limited=True)

@@ -16,12 +16,13 @@ from dcompile.targets.kubernetes.placement import MODEL_LABELS, SPOT
 from dcompile.words import RESERVED, Var
 
 _TRAINERS = ("pytorch", "tensorflow", "main", "trainer")
+_ACCELERATOR = re.compile(r"/(gpu|tpu|gaudi|neuron|mig-)")
 
 
 def read_pod(role: str, replicas: int, origin: Field, template: Field, reading: Reading) -> Pool:
     spec = template.required()["spec"]
     containers = spec["containers"].required().items()
-    main = next((c for c in containers if c["name"].peek() in _TRAINERS), containers[0])
+    main = _trainer(containers, template)
     pool = Pool(role, replicas, origin, main["args"] or main["command"] or main)
     pool.image = main["image"].text()
     later = _read_env(main, pool)
@@ -43,7 +44,19 @@ def read_pod(role: str, replicas: int, origin: Field, template: Field, reading: 
     return pool
 
 
+def _trainer(containers: list[Field], template: Field) -> Field:
+    """A sidecar may come first."""
+    default = template["metadata"]["annotations"]["kubectl.kubernetes.io/default-container"].peek()
+
+    def signs(container: Field) -> tuple[bool, bool, bool]:
+        name, limits = container["name"].peek(), container["resources"]["limits"].entries()
+        return name in _TRAINERS, any(map(_ACCELERATOR.search, limits)), name == default
+
+    return max(containers, key=signs)
+
+
 def _pod_rest(template: Field) -> Data:
+    template.skip("apiVersion", "kind")
     about = template["metadata"]
     about.skip("creationTimestamp", "name", "namespace")
     entries = {name: metadata.own_entries(about[name]) for name in ("labels", "annotations")}
@@ -83,6 +96,9 @@ def _read_resources(resources: Field, pool: Pool) -> None:
             pool.resources |= {"gpu": count} if count else {}
             if count and name != "nvidia.com/gpu":
                 pool.shared.setdefault("k8s", {})["gpu_resource"] = name
+        elif _ACCELERATOR.search(name):
+            message = f"resources cannot ask for {name}, so it goes to k8s.container_patch"
+            (limits[name] or requests[name]).warn(message)
     if cpu := requests["cpu"].text() or limits["cpu"].peek():
         pool.resources["cpu"] = cpu
     if memory := limits["memory"] or requests["memory"]:

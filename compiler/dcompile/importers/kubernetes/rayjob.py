@@ -8,8 +8,9 @@ from pathlib import Path
 from dcompile.config.reader import parse
 from dcompile.importers.fields import Field
 from dcompile.importers.kubernetes.jobs import read_timeout
+from dcompile.importers.kubernetes.metadata import skip_defaults
 from dcompile.importers.kubernetes.pod import read_pod
-from dcompile.importers.reading import Pool, Reading
+from dcompile.importers.reading import Data, Pool, Reading
 from dcompile.importers.run import unwrapped
 from dcompile.importers.statements import as_line, plain_text, statements
 from dcompile.job import Job
@@ -18,6 +19,15 @@ from dcompile.render import as_yaml
 from dcompile.script import Script
 from dcompile.targets.kubernetes.rayjob import COMMAND_FILE, START_RAY, ray_version
 from dcompile.words import literal
+
+# What the API server and the operator fill in.
+_UNBOUNDED = 2**31 - 1
+_PORTS = {"gcs-server": 6379, "gcs": 6379, "dashboard": 8265, "client": 10001, "serve": 8000}
+_USUAL_PORTS = [
+    {"name": name, "containerPort": number, **protocol}
+    for name, number in _PORTS.items()
+    for protocol in ({}, {"protocol": "TCP"})
+]
 
 
 def read_rayjob(spec: Field, reading: Reading) -> None:
@@ -50,16 +60,33 @@ def _pool(role: str, group: Field, replicas: int, reading: Reading) -> Pool:
     options = (f"--{name}={plain_text(value) or value}" for name, value in params.items())
     reading.set(("ray", "head_args" if role == "chief" else "worker_args"), shlex.join(options))
     pool = read_pod(role, replicas, group, group["template"], reading)
+    if role == "chief" and "NPROC_PER_NODE" not in pool.env:
+        _without_usual_ports(pool.k8s["container_patch"])
     pool.rest = group.take_rest()
     reading.pools.append(pool)
     return pool
+
+
+def _without_usual_ports(patch: Data) -> None:
+    ports = patch.get("ports")
+    if isinstance(ports, list) and all(port in _USUAL_PORTS for port in ports):
+        del patch["ports"]
 
 
 def _read_workers(group: Field, cluster: Field, reading: Reading) -> None:
     group.skip("groupName")
     replicas = group["replicas"].number(group["minReplicas"].number(1))
     least, most = group["minReplicas"].number(replicas), group["maxReplicas"].number(replicas)
-    if cluster["enableInTreeAutoscaling"].peek() == "true" and least < most:
+    scales = cluster["enableInTreeAutoscaling"].peek() == "true"
+    if most == _UNBOUNDED:
+        if scales:
+            group["maxReplicas"].warn("a range needs an upper end, so it ends at the replicas")
+        least, most = least if scales else replicas, replicas
+    skip_defaults(group, {"numOfHosts": "1"})
+    if group["numOfHosts"].peek() not in ("", "1"):
+        message = "a replica of several hosts has no key, so nodes counts only the replicas"
+        group["numOfHosts"].warn(message)
+    if scales and least < most:
         reading.min_nodes, replicas = least, most
     elif (least, most) != (replicas, replicas):
         group["maxReplicas"].warn("without autoscaling the range has no effect, so it is left out")
