@@ -4,15 +4,23 @@ import difflib
 
 import pytest
 import yaml
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, assume, given, settings
 from hypothesis import strategies as st
 
 import dcompile
+from dcompile.importers.write import job_file
 from tests.support.folder import literally
 from tests.support.importing import imported
-from tests.support.matrix import CELLS, laden, plain, supported, target_of
+from tests.support.matrix import CELLS as ALL_CELLS
+from tests.support.matrix import laden, plain, supported, target_of
 
-GPUS = {"gpu": "T4:2"}
+IMPORTED = ("vertex", "azureml", "k8s", "hostfile")
+CELLS = [
+    (framework, place)
+    for framework, place in ALL_CELLS
+    if target_of(place) in IMPORTED and place != "k8s:trainjob"
+]
+GPUS = {"gpu": "T4:4"}
 FORMS = {
     "plain": plain,
     "laden": laden,
@@ -63,11 +71,22 @@ def assert_round_trip(folder, keys, target):
 def test_each_framework_on_each_target(folder, framework, place):
     if not supported(folder, framework, place, nodes=1):
         pytest.skip("the target cannot run the framework")
+    fits = {} if supported(folder, framework, place) else {"nodes": 1}
     done = {
-        name: assert_round_trip(folder, form(framework, place), target_of(place))
+        name: assert_round_trip(folder, form(framework, place) | fits, target_of(place))
         for name, form in FORMS.items()
     }
-    assert done["alone"] or done["plain"]
+    # Not every framework or platform has a chief. Any other refusal would hide a form untested.
+    assert {name for name, compiles in done.items() if not compiles} <= {"chief"}
+
+
+@pytest.mark.parametrize("target", ["vertex", "azureml", "k8s"])
+@pytest.mark.parametrize("lost", ["args", "env", "setup", "nodes", "resources", "timeout"])
+def test_the_round_trip_notices_a_loss(folder, monkeypatch, target, lost):
+    monkeypatch.setattr("dcompile.importers.job_file", lambda job: job_file(job | {lost: None}))
+    keys = {"args": ["--a"], "env": {"A": "1"}, "setup": "b", "resources": GPUS, "timeout": "1h"}
+    with pytest.raises(pytest.fail.Exception):
+        assert_round_trip(folder, plain("pytorch", target) | keys, target)
 
 
 @pytest.mark.parametrize("framework", ["pytorch", "mpi", "tensorflow", "ray", "custom"])
@@ -130,4 +149,4 @@ TEXT = st.lists(st.sampled_from(PIECES), max_size=5).map("".join).map(literally)
     ),
 )
 def test_any_text_survives(folder, cell, nodes, more):
-    assert_round_trip(folder, plain(*cell, nodes) | more, target_of(cell[1]))
+    assume(assert_round_trip(folder, plain(*cell, nodes) | more, target_of(cell[1])))
