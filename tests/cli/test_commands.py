@@ -1,6 +1,8 @@
 import json
 import os
 import pickle
+import re
+import shlex
 import shutil
 
 import jsonschema
@@ -8,7 +10,8 @@ import pytest
 import yaml
 
 import dcompile
-from tests.support.folder import BASE, ROOT
+from dcompile.cli import COMMANDS, parser_for
+from tests.support.folder import BASE, ROOT, SAGEMAKER
 
 ALL_TARGETS = [
     word for target in ("vertex", "azureml", "k8s", "hostfile") for word in ("--target", target)
@@ -179,3 +182,24 @@ def test_the_editor_schema_takes_the_examples(folder):
     assert paths
     for path in paths:
         validator(folder, "--editor").validate(yaml.safe_load(path.read_text()))
+
+
+@pytest.mark.parametrize("name", [None, *COMMANDS])
+def test_help_has_an_example_that_the_command_takes(folder, name):
+    result = folder.cli(*filter(None, [name]), "--help")
+    [example] = re.findall(r"example:\n.*dcompile ([^>)\n]*)", result.out)
+    words = shlex.split(example)
+    assert words[0] == name or name is None
+    parser_for(name).parse_intermixed_args(words[bool(name) :])
+    assert name or all(f"\n  {each} " in result.out for each in COMMANDS)
+
+
+@pytest.mark.parametrize(
+    ("target", "kind", "importable"),
+    [("k8s", "job", True), ("k8s", "trainjob", False), ("sagemaker", "job", False)],
+)
+def test_a_manifest_is_sent_to_import_only_if_that_reads_it(folder, target, kind, importable):
+    folder.job(k8s={"kind": kind}, sagemaker=SAGEMAKER)
+    folder.write({"job.yaml": next(iter(folder.files(target).values()))})
+    assert ("turn it into a job" in folder.only().hint) == importable
+    assert (folder.cli("import", "job.yaml").status == 0) == importable

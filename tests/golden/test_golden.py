@@ -5,15 +5,22 @@ from pathlib import Path
 import pytest
 
 import dcompile
+from dcompile.targets import TARGETS
 from tests.support.folder import ROOT
 from tests.support.generated import assert_current
 
+OWN = {
+    "slurm": ["slurm.partition=gpu", "slurm.container=pyxis"],
+    "sagemaker": ["image=111122223333.dkr.ecr.us-east-1.amazonaws.com/digits:1.0"],
+}
 
-@pytest.mark.parametrize("target", ["vertex", "azureml", "k8s", "hostfile"])
+
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
     ("name", "overrides"), [("digits-dev", []), ("digits-prod", ["stage=prod", "hardware=h100x8"])]
 )
 def test_the_example(name, overrides, target):
+    overrides = [*overrides, *OWN.get(target, ())]
     files, warnings = dcompile.compile(ROOT / "examples/digits/job.yaml", target, overrides)
     assert warnings == []
     for file, text in files.items():

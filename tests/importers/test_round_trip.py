@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, Phase, assume, given, settings
 from hypothesis import strategies as st
 
 import dcompile
+from dcompile.frameworks import FRAMEWORKS
 from dcompile.importers.write import job_file
 from tests.support.folder import literally
 from tests.support.importing import imported
@@ -67,17 +68,19 @@ def assert_round_trip(folder, keys, target):
     return True
 
 
-@pytest.mark.parametrize(("framework", "place"), CELLS)
-def test_each_framework_on_each_target(folder, framework, place):
-    if not supported(folder, framework, place, nodes=1):
-        pytest.skip("the target cannot run the framework")
-    fits = {} if supported(folder, framework, place) else {"nodes": 1}
-    done = {
-        name: assert_round_trip(folder, form(framework, place) | fits, target_of(place))
-        for name, form in FORMS.items()
-    }
-    # Not every framework or platform has a chief. Any other refusal would hide a form untested.
-    assert {name for name, compiles in done.items() if not compiles} <= {"chief"}
+@pytest.mark.parametrize("place", dict.fromkeys(place for _, place in CELLS))
+def test_each_framework_on_each_target(folder, place):
+    frameworks = [name for name in FRAMEWORKS if supported(folder, name, place, nodes=1)]
+    assert frameworks
+    for framework in frameworks:
+        fits = {} if supported(folder, framework, place) else {"nodes": 1}
+        refused = {
+            name
+            for name, form in FORMS.items()
+            if not assert_round_trip(folder, form(framework, place) | fits, target_of(place))
+        }
+        # Not every framework or platform has a chief. Any other refusal would hide a form untested.
+        assert refused <= {"chief"}, framework
 
 
 @pytest.mark.parametrize("target", ["vertex", "azureml", "k8s"])

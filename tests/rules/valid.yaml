@@ -25,3 +25,4 @@
 - "framework: deepspeed\nnodes: 4\ndeepspeed: {model_parallel: 2, config: {train_batch_size: 12, gradient_accumulation_steps: 3, fp16: {enabled: auto}, bf16: {enabled: auto}}}"
 - "framework: tensorflow\nnodes: 2\nargs: [$TF_CONFIG]"
 - "nodes: 2\nroles: {chief: {args: {log: true}}}"
+- "framework: mpi\nlauncher_args: [--mca, plm_rsh_args, '-o A=1 -o B=2']"

@@ -17,6 +17,7 @@ _FILES = {
         StateSaveLocation=/run/slurm/state
         SlurmdSpoolDir=/run/slurm/%n
         SlurmdPidFile=/run/slurm/%n.pid
+        TmpFS=/run/slurm/%n
         SlurmctldLogFile=/run/slurm/login.log
         SlurmdLogFile=/run/slurm/%n.log
         SlurmdParameters=config_overrides

@@ -53,7 +53,7 @@ def parser_for(name: str | None) -> argparse.ArgumentParser:
     module = command(name)
     epilog = f"example:\n  {module.EXAMPLE}"
     if name is None:
-        listed = "\n".join(f"  {each:10}{summary}" for each, summary in COMMANDS.items())
+        listed = "\n".join(f"  {each:12}{summary}" for each, summary in COMMANDS.items())
         epilog += f"\n\nother commands, each with its own --help:\n{listed}"
     parser = argparse.ArgumentParser(
         prog=f"dcompile {name or ''}".strip(),

@@ -11,10 +11,11 @@ from dcompile.config.project import FILE_NAME
 from dcompile.config.reader import parse
 from dcompile.problems import Source, refusal
 
+_SAGEMAKER = "a SageMaker request"
 _MANIFESTS = (
     ("a Kubernetes manifest", ({"apiVersion", "kind"},)),
     ("a Vertex AI job", ({"workerPoolSpecs"}, {"worker_pool_specs"}, {"jobSpec"}, {"job_spec"})),
-    ("a SageMaker request", ({"TrainingJobName"}, {"AlgorithmSpecification"})),
+    (_SAGEMAKER, ({"TrainingJobName"}, {"AlgorithmSpecification"})),
     (
         "an Azure ML job",
         ({"$schema", "environment"}, {"type", "environment"}, {"compute", "environment"}),
@@ -34,7 +35,10 @@ def read_job(path: Path, search: SearchPath) -> ConfigFile:
         hint = "a job needs at least a name and a command"
         raise refusal("not-a-job", source.start(), "the file is empty", hint)
     if what := manifest_kind(parsed.documents[0]):
+        kind = parsed.documents[0].child("kind")
         hint = f"turn it into a job with `dcompile import {path.name}`"
+        if what == _SAGEMAKER or (kind and kind.value in ("TrainJob", "TrainingRuntime")):
+            hint = "give the job that it was compiled from; `dcompile import` does not read it"
         raise refusal(
             "manifest-as-job", source.start(), f"this is {what}, not a dcompile job", hint
         )

@@ -6,12 +6,18 @@ import re
 from collections.abc import Iterator
 
 from dcompile.job import Job
+from dcompile.patterns import lazy
 from dcompile.problems import Problem, shown
+
+# The second may look like options itself: --mca plm_rsh_args "-o A -o B".
+_TWO_VALUES = lazy(r"--?(g?mca|prtemca|pmixmca|g?env)")
 
 
 def conflicts(job: Job, launcher: str, ours: re.Pattern[str]) -> Iterator[Problem]:
     for index, word in enumerate(job.launcher_args):
         key, flag = ("launcher_args", index), word.partition("=")[0]
+        if index >= 2 and _TWO_VALUES.fullmatch(job.launcher_args[index - 2]):
+            continue
         if ours.fullmatch(flag):
             message = f"dcompile decides {launcher}'s {flag} itself"
             yield Problem(
