@@ -81,6 +81,8 @@ class Resources:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Job:
+    """Its keys, parsed, with their defaults."""
+
     name: str
     command: str | tuple[str, ...]
     folder: Path  # of the job's file

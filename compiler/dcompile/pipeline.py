@@ -35,6 +35,8 @@ class Outcome:
 
 @dataclass(eq=False, repr=False)
 class Compiler:
+    """It keeps the files and catalogues that several jobs share."""
+
     workspace: Workspace
     strict: bool = False
     _catalogues: dict[Project | None, Catalogue] = field(default_factory=dict)

@@ -72,6 +72,8 @@ ONLY_PEER = Wiring({PEERS: f"127.0.0.1:{PORT}"})
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Offer:
+    """What a target can do for one job."""
+
     name: str  # the entry of a mount that applies
     title: str
     honours: frozenset[Feature]
@@ -173,6 +175,8 @@ class Group:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan:
+    """One job on one target, ready to render or to run."""
+
     job: Job
     offer: Offer
     meeting: Meeting

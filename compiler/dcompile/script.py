@@ -51,6 +51,8 @@ def export(name: str, value: Word | str) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Script:
+    """Our steps and the user's, in order."""
+
     steps: tuple[Step, ...]
     user_shell: str = "bash"
 

@@ -39,6 +39,8 @@ _CLOSED = {
 
 @dataclass(eq=False, repr=False)
 class ShellCode:
+    """What a scan of some shell code found."""
+
     commands: list[list[str]] = field(default_factory=list)  # their words, unquoted
     simple: bool = True  # one command, which more words could follow
     literal: bool = True  # nothing in it expands or redirects

@@ -12,6 +12,8 @@ from dcompile.patterns import lazy
 
 @dataclass(frozen=True)
 class Var:
+    """A variable whose value is known only at run time."""
+
     name: str
 
 

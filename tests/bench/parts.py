@@ -45,7 +45,7 @@ def built_project(folder: Path, count: int) -> list[Path]:
 def cold(folder: Path) -> Iterator[Row]:
     [file] = jobs.write_project(folder, 1)
     commands = [compiling(file), peers.torchx(folder), peers.helm(folder, 1)]
-    ours, torchx, helm = medians(commands, folder, runs=9)
+    ours, torchx, helm = medians(commands, folder, runs=25)
     yield compared("One job, cold start", ours.cpu, "`torchx run --dryrun`", torchx.cpu, 1 / 2)
     yield compared("One job, cold start", ours.cpu, "`helm template`", helm.cpu)
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import atexit
-import gc
 import io
 import os
 import sys
@@ -70,9 +68,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     name = words.pop(0) if words and words[0] in COMMANDS else None
     _same_bytes_everywhere()
-    # Imports and trees make many objects and few cycles, so the usual rate of collection is waste.
-    gc.set_threshold(100_000, 20, 100)
-    atexit.register(gc.freeze)  # nor is a last collection at exit of any use
     try:
         return _dispatch(name, words)
     except KeyboardInterrupt:

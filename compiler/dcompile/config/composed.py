@@ -17,6 +17,8 @@ from dcompile.rulebook import RULES
 
 @dataclass(eq=False, repr=False)
 class Composed:
+    """A merged tree, in which each value knows its position."""
+
     root: Node
     problems: list[Problem] = field(default_factory=list)
     # Keys whose values were invalid. Rules go on without them, and their echoes are dropped.

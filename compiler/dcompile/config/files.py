@@ -19,6 +19,8 @@ _PACKAGE = lazy(r"#+\s*@package\s+(\S+)")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ConfigFile:
+    """A job or a group's file, parsed."""
+
     source: Source
     body: Node  # without the defaults list
     defaults: Node | None

@@ -15,6 +15,8 @@ _SHAPE = lazy(r"(~|\+\+|\+|)([^\s=@~+][^\s=@]*)(?:@([\w.-]*))?(=|\Z)")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Override:
+    """One `key=value` of the command line."""
+
     sign: str
     key: str
     package: str | None

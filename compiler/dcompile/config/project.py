@@ -23,6 +23,8 @@ _WORKFLOWS = (".github", "workflows")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Project:
+    """What `dcompile.yaml` says."""
+
     root: Path
     file: Composed
     jobs: tuple[str, ...]

@@ -27,6 +27,8 @@ _UNSENDABLE = lazy("[\x00\ud800-\udfff]")
 
 @dataclass(eq=False, repr=False)
 class Validated:
+    """The typed values, and what was wrong with the others."""
+
     data: dict[str, Any] = field(default_factory=dict)  # without its invalid parts
     problems: list[Problem] = field(default_factory=list)
     set_aside: set[Key] = field(default_factory=set)

@@ -53,6 +53,8 @@ class Result(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Batch:
+    """Jobs that are compiled together."""
+
     compiler: Compiler
     overrides: Sequence[str] = ()
     targets: Sequence[str] = ()
