@@ -48,7 +48,7 @@ def _environment(quote: Callable[[Any], str]) -> SandboxedEnvironment:
         auto_reload=False,
         optimized=False,  # the templates have no constants to fold
     )
-    environment.filters |= {"block": block, "nested": nested, "items": items}
+    environment.filters |= {"block": block, "nested": nested, "more": more}
     return environment
 
 
@@ -97,9 +97,9 @@ def nested(value: object, indent: int) -> Ready:
     return Ready(" " + (block(value, indent) if isinstance(value, str) else scalar(value)))
 
 
-def items(more: list[Any], indent: int) -> Ready:
-    """Further items of a list, if there are any."""
-    return nested(more, indent) if more else Ready()
+def more(parts: list[Any] | dict[str, Any], indent: int) -> Ready:
+    """Further items of a list or keys of a mapping, if there are any."""
+    return nested(parts, indent) if parts else Ready()
 
 
 def _indented(text: str, indent: int) -> str:

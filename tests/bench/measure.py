@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import NamedTuple
 
 import psutil
@@ -52,7 +53,7 @@ def median(costs: Sequence[Cost]) -> Cost:
 
 def peak_memory(command: Command, folder: Path) -> int:
     """Bytes of the whole process tree, with each shared page counted once."""
-    process = psutil.Popen(command, cwd=folder, env=_environment(), stdout=subprocess.DEVNULL)
+    process = psutil.Popen(command, cwd=folder, env=_environment(), stdout=DEVNULL, stderr=DEVNULL)
     peak = 0
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):

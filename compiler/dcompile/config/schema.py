@@ -47,15 +47,20 @@ def _inline(part: Any, name: str) -> Any:
     }
     if "$ref" not in part:
         return inlined
-    file, _, pointer = part["$ref"].partition("#")
+    base = _referenced(part["$ref"], name)
+    if "properties" in base and "properties" in inlined:
+        inlined["properties"] |= base["properties"]
+    return base | inlined
+
+
+@cache
+def _referenced(reference: str, name: str) -> Schema:
+    file, _, pointer = reference.partition("#")
     file = posixpath.normpath(posixpath.join(posixpath.dirname(name), file)) if file else name
     target = _read(file)
     for step in pointer.split("/")[1:]:
         target = target[step]
-    base = {key: value for key, value in _inline(target, file).items() if key != "$schema"}
-    if "properties" in base and "properties" in inlined:
-        inlined["properties"] |= base["properties"]
-    return base | inlined
+    return {key: value for key, value in _inline(target, file).items() if key != "$schema"}
 
 
 def types_of(schema: Schema) -> list[str]:

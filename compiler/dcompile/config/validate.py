@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import jsonschema_rs
@@ -43,7 +43,7 @@ def validate(root: Node, schema_name: str) -> Validated:
     result = Validated()
     schema = schemas.load(schema_name)
     result.data = _typed(root, schema, (), result)
-    if not _quick_validator(schema_name).is_valid(result.data):
+    if not _quick_validator(schema_name, frozenset(result.data)).is_valid(result.data):
         from dcompile.config.schema_errors import explain_errors  # jsonschema is slow to import
 
         explain_errors(root, schema, result)
@@ -52,9 +52,12 @@ def validate(root: Node, schema_name: str) -> Validated:
     return result
 
 
-@cache
-def _quick_validator(schema_name: str) -> Any:
-    return jsonschema_rs.Draft7Validator(schemas.load(schema_name), validate_formats=False)
+@lru_cache(maxsize=256)
+def _quick_validator(schema_name: str, keys: frozenset[str]) -> Any:
+    """For these keys alone: a job uses little of the schema, and compiling it all takes longer."""
+    schema = schemas.load(schema_name)
+    used = {name: part for name, part in schema["properties"].items() if name in keys}
+    return jsonschema_rs.Draft7Validator({**schema, "properties": used}, validate_formats=False)
 
 
 def _typed(node: Node, schema: Schema, key: Key, result: Validated) -> Any:

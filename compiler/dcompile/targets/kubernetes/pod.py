@@ -62,13 +62,12 @@ def metadata(job: Job, workload: bool = True) -> dict[str, Any]:
             "kubernetes.io/description": job.description,
             **settings.get("annotations", {}),
         }
-    fields = {
-        "name": job.name,
-        "namespace": settings.get("namespace"),
-        "labels": labels,
-        "annotations": _present(annotations),
-    }
-    return {name: value for name, value in fields.items() if value}
+    return _stated(
+        name=job.name,
+        namespace=settings.get("namespace"),
+        labels=labels,
+        annotations=_present(annotations),
+    )
 
 
 def pod_template(
@@ -83,17 +82,11 @@ def pod_template(
     *shell, script = group.script.argv()
     is_launcher = group.role == "launcher"
     mounts, sources = volumes.mounts_and_volumes(plan)
+    annotations = _present({**volumes.pod_annotations(plan), **settings.get("annotations", {})})
     text = render(
         "k8s/pod.yaml.j2",
-        labels={**NO_SIDECAR, **job.labels},
-        annotations=_present({**volumes.pod_annotations(plan), **settings.get("annotations", {})}),
-        spec=list((spec or {}).items()),
-        service_account=settings.get("service_account"),
-        priority_class=settings.get("priority_class"),
-        pull_secrets=settings.get("image_pull_secrets"),
-        node_selector=placement.node_selector(job, group.machine),
-        # A launcher asks for no GPU, but the job's selector may still send it to their nodes.
-        tolerations=placement.tolerations(plan.job if is_launcher else job),
+        metadata={"labels": {**NO_SIDECAR, **job.labels}, **_stated(annotations=annotations)},
+        spec={**(spec or {}), **_scheduling(plan, group)},
         container=container,
         image=job.image,
         workdir=job.workdir,
@@ -103,7 +96,7 @@ def pod_template(
         env=list(group.env.items()),
         secrets=job.secrets,
         resources=_resources(job.resources, placement.gpu_resource(job)),
-        shm=job.resources.shm and size_text(job.resources.shm),
+        shm=_stated(medium="Memory", sizeLimit=job.resources.shm and size_text(job.resources.shm)),
         mounts=mounts,
         volumes=sources,
     )
@@ -125,6 +118,18 @@ def pod_template(
     return as_yaml(pod)
 
 
+def _scheduling(plan: Plan, group: Group) -> dict[str, Any]:
+    settings = group.job.section("k8s")
+    return _stated(
+        serviceAccountName=settings.get("service_account"),
+        priorityClassName=settings.get("priority_class"),
+        imagePullSecrets=[{"name": name} for name in settings.get("image_pull_secrets", ())],
+        nodeSelector=placement.node_selector(group.job, group.machine),
+        # A launcher asks for no GPU, but the job's selector may still send it to their nodes.
+        tolerations=placement.tolerations(plan.job if group.role == "launcher" else group.job),
+    )
+
+
 def _resources(needs: Resources, gpu_resource: str) -> dict[str, dict[str, str]]:
     """CPU has no limit, which would only throttle the data loaders."""
     memory = needs.memory and size_text(needs.memory)
@@ -134,8 +139,7 @@ def _resources(needs: Resources, gpu_resource: str) -> dict[str, dict[str, str]]
         "ephemeral-storage": needs.disk and size_text(needs.disk),
     }
     limits = {"memory": memory, gpu_resource: str(needs.gpus) if needs.gpus else None}
-    stated = {"requests": _present(requests), "limits": _present(limits)}
-    return {name: amounts for name, amounts in stated.items() if amounts}
+    return _stated(requests=_present(requests), limits=_present(limits))
 
 
 def _cpus(cpus: float) -> str:
@@ -144,3 +148,7 @@ def _cpus(cpus: float) -> str:
 
 def _present(mapping: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in mapping.items() if value is not None}
+
+
+def _stated(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}
