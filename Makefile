@@ -16,7 +16,7 @@ test: .venv/dev
 
 # Against real components. A test that lacks one skips, and says how to install it.
 conformance: .venv/conformance
-	$(BIN)/pytest -n 2 --dist worksteal -ra tests/conformance
+	$(BIN)/pytest -n 3 --dist worksteal -ra tests/conformance
 
 # Needs helm on PATH. `make bench PARTS="cold thousand"` runs only those.
 bench: .venv/demo .venv/bench

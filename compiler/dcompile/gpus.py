@@ -74,6 +74,10 @@ def family(model: str) -> str:
     return next((name for name, each in _VARIANTS.items() if model in each), model)
 
 
+def is_amd(gpu: Gpu | None) -> bool:
+    return bool(gpu and re.match("MI[0-9]", gpu.model or ""))
+
+
 def parse_gpu(text: str) -> Gpu:
     text = " ".join(text.split())[:200]
     if text.lower() in ("none", "no", "false", "off"):

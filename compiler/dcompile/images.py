@@ -6,6 +6,7 @@ import re
 
 from dcompile.patterns import lazy
 
+_FILES = (".sif", ".sqsh", ".sqfs", ".squashfs")
 _LABEL = r"[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"
 _REGISTRY = lazy(rf"{_LABEL}(?:\.{_LABEL})*(?::[0-9]+)?")
 _COMPONENT = lazy(r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*")
@@ -15,7 +16,7 @@ _DIGEST = lazy(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
 
 def is_file(image: str) -> bool:
     """Whether it is an image on a cluster's disks, for Apptainer or pyxis."""
-    return image.startswith("/") and image.endswith((".sif", ".sqsh", ".sqfs", ".squashfs"))
+    return image.startswith("/") and image.endswith(_FILES)
 
 
 def split_registry(image: str) -> tuple[str, str]:
@@ -25,10 +26,22 @@ def split_registry(image: str) -> tuple[str, str]:
 
 
 def fault_in(text: str) -> str | None:
+    return _other_notation(text) or _malformed(text)
+
+
+def _other_notation(text: str) -> str | None:
     if "://" in text:
         return f"it starts with {text.partition('://')[0][:20]}://"
     if text.startswith("azureml:") and (text.count(":") > 1 or "@latest" in text):
         return "an Azure ML environment goes under azureml.environment"
+    if text.endswith(_FILES) and ":" not in text:
+        return "a file is given by its absolute path"
+    if "#" in text:
+        return "a / follows the registry, also for pyxis"
+    return None
+
+
+def _malformed(text: str) -> str | None:
     reference, at, digest = text.partition("@")
     registry, rest = split_registry(reference)
     *folders, last = rest.split("/")

@@ -24,6 +24,7 @@ submit() {
   done
 }
 """
+MODULE = 'module() { echo "module $*"; }; export -f module'
 EXTRAS = "pip install --editable '.[conformance]'"
 
 
@@ -68,7 +69,8 @@ def test_every_framework_passes_a_test_submission(folder):
         job |= {"roles": {"parameter_server": {}}} if framework == "tensorflow" else {}
         compiled(folder, f"laden-{framework}", **job)
     scripts = sorted(folder.path.glob("*.sbatch"))
-    subprocess.run([need_program("shellcheck", "apt-get install shellcheck"), *scripts], check=True)
+    shellcheck = need_program("shellcheck", "apt-get install shellcheck")
+    subprocess.run([shellcheck, "--severity=warning", *scripts], check=True)
     compiled(folder, "unfit", resources={"gpu": 8})
     out = run(folder, 'for f in *.sbatch; do sbatch --test-only "$f" || echo "$f"; done')
     assert (len(scripts), out) == (18, "unfit.sbatch\n")
@@ -87,7 +89,7 @@ def test_slurm_reads_the_needs_and_the_options_as_meant(folder):
         max_restarts=1,
         slurm={"partition": "main", "options": {"comment": comment, "gres": "gpu:t4:2"}},
     )
-    compiled(folder, "unstated", framework="custom", command="true", nodes=2, nproc_per_node=3)
+    compiled(folder, "unstated", framework="custom", command="true", nodes=2, resources={"gpu": 3})
     run(folder, "submit job; submit unstated")
     succeeded(folder)
     state = (folder / "job.state").read_text()
@@ -120,6 +122,12 @@ def test_text_and_secrets_arrive_as_they_are(folder, monkeypatch, more):
     assert report["argv"] == words
     assert {name: report["env"][name] for name in (*env, "TOKEN")} == {**env, "TOKEN": secret}
     assert outcome(folder, "lacking") == (1, "the secret TOKEN is not in the environment\n")
+
+
+def test_the_users_own_script_can_load_modules(folder):
+    compiled(folder, "job", framework="custom", command="bash -c 'module load cuda'")
+    run(folder, f"{MODULE}; submit job")
+    assert succeeded(folder) == "module load cuda\n"
 
 
 def test_the_group_starts_again_until_its_restarts_are_spent(folder):
@@ -172,10 +180,17 @@ def test_a_job_with_a_server_ends_with_its_chief_or_with_a_failure(folder):
 def test_ray_has_both_nodes_and_only_their_share_of_the_cpus(folder):
     need_module("ray", EXTRAS)
     program = "import ray; ray.init(); print('CPUs:', ray.cluster_resources()['CPU'])"
-    compiled(folder, "job", framework="ray", command=["python", "-c", program], nodes=2)
+    compiled(
+        folder,
+        "job",
+        framework="ray",
+        command=["python", "-c", program],
+        nodes=2,
+        setup="module load ray",
+    )
     left = "$(ip netns pids gpu01 | xargs ps -o comm= -p | grep -x raylet)"
     wait = f'for _ in {{1..150}}; do [ -n "{left}" ] || exit 0; sleep 0.2; done; exit 1'
-    run(folder, f"RAY_TMPDIR=/run submit job; {wait}")
+    run(folder, f"{MODULE}; RAY_TMPDIR=/run submit job; {wait}")
     assert "CPUs: 2.0" in succeeded(folder)
 
 

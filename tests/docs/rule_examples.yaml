@@ -91,3 +91,4 @@ unsupported: {target: vertex, job: "framework: mpi\nnodes: 2"}
 image-registry: {target: sagemaker, job: "image: ghcr.io/acme/train:1\nsagemaker: {role: 'arn:aws:iam::111122223333:role/r', output_path: 's3://acme'}"}
 slurm-option: {target: slurm, job: "slurm:\n  container: pyxis\n  options: {ntasks: 16}"}
 unknown-option: {target: slurm, job: "slurm:\n  container: pyxis\n  options: {constrant: h100}"}
+mount-is-file: {target: sagemaker, job: "image: 111122223333.dkr.ecr.us-east-1.amazonaws.com/train:1\nmounts: {DATA: 's3://acme/train.jsonl'}\nsagemaker: {role: 'arn:aws:iam::111122223333:role/r', output_path: 's3://acme'}"}

@@ -209,7 +209,7 @@ def test_the_support_table(folder):
             [[f"`{place}`", *(cell(name, place) for name in FRAMEWORKS)] for place in PLACES],
         ),
         'A "no" below is a warning. Each row is for the first framework that the target runs. On Kubernetes,\n'
-        "spot needs `k8s.provider` or a node selector.\n",
+        "spot needs `k8s.provider` or a node selector, and on Slurm a partition or a QOS.\n",
         table(["Target", *names], [[f"`{place}`", *features(place)] for place in PLACES]),
     ]
     assert_current(ROOT / "docs/support.md", "\n".join(page))

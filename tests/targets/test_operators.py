@@ -55,6 +55,8 @@ def test_trainjob(folder):
     assert (node["name"], node["replicas"], containers(node)[0]["name"]) == ("node", 1, "node")
     labels = node["template"]["metadata"]["labels"]
     assert labels == {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}
+    early, _ = folder.documents("k8s", "k8s.annotations={argocd.argoproj.io/sync-wave: -5}")
+    assert early["metadata"]["annotations"] == {"argocd.argoproj.io/sync-wave": "-6"}
     assert "reserved-variable" in folder.rules("k8s", "env.PET_NNODES=2")
 
 

@@ -101,6 +101,15 @@ def test_a_failure_beside_a_server_is_the_jobs(folder, chief, server):
     assert folder.spawn("run", "job.yaml", "--as", "sagemaker").status == 3
 
 
+def test_a_disk_that_is_too_large_names_a_machine_that_has_it(folder):
+    write(folder, resources={"gpu": "A10G", "disk": "500Gi"})
+    pin = folder.only("sagemaker").hint.split()[-1]
+    assert (pin, folder.rules("sagemaker", f"sagemaker.instance_type={pin}")) == (
+        "ml.g5.4xlarge",
+        [],
+    )
+
+
 def mounts(count, **more):
     return {f"M{index}": {"uri": "s3://acme/a", **more} for index in range(count)}
 
@@ -124,6 +133,8 @@ def mounts(count, **more):
         ({"labels": {"a": "b,c"}}, "label", "labels.a"),
         ({"labels": {f"k{n}": "v" for n in range(51)}}, "label", "labels"),
         ({"mounts": {"A": "gs://a/b"}}, "mount", "mounts.A"),
+        ({"mounts": {"A": "s3://acme/train.jsonl"}}, "mount-is-file", "mounts.A"),
+        ({"resources": {"gpu": "V100"}}, "no-machine", "resources.gpu"),
         ({"mounts": mounts(21)}, "mount", "mounts.M20.uri"),
         ({"mounts": mounts(2, writable=True)}, "mount", "mounts.M1.uri"),
         ({"mounts": mounts(1, path="/data")}, "mount", "mounts.M0.path"),

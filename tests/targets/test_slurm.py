@@ -33,7 +33,9 @@ def srun_words(folder, **keys):
 @pytest.mark.parametrize(
     ("keys", "expected"),
     [
-        ({"resources": {"gpu": 2}}, ["mincpus=2", "gres=gpu:2"]),
+        ({"resources": {"gpu": 2}}, ["cpus-per-task=2", "gres=gpu:2"]),
+        ({"resources": {"gpu": 2}, "slurm": {"options": {"exclusive": 1}}}, ["gres=gpu:2", "exclusive"]),
+        ({"slurm": {"options": {"requeue": False}}}, ["no-requeue"]),
         ({"resources": {"gpu": 1}, "slurm": {"options": {"gres": "nvme:1"}}}, ["gres=gpu:1,nvme:1"]),
         ({"resources": {"gpu": "H100"}, "slurm": {"options": {"gpus_per_node": "h100:1"}}}, ["gpus-per-node=h100:1"]),
         ({"framework": "mpi", "nproc_per_node": 4, "resources": {"cpu": 30}}, ["cpus-per-task=8"]),
@@ -63,6 +65,9 @@ def test_apptainer(folder):
     )
     binds = ["--bind=/data/a b:/data/a b:ro", "--bind=/scratch:/out"]
     assert words == ["apptainer", "exec", "--nv", *binds, "docker://acme.io/train:1"]
+    assert "--rocm" in srun_words(
+        folder, resources={"gpu": "MI250"}, slurm={"container": "apptainer"}
+    )
 
 
 @pytest.mark.parametrize(
@@ -70,6 +75,7 @@ def test_apptainer(folder):
     [
         ("pyxis", "pytorch/pytorch:2", "--container-image=pytorch/pytorch:2"),
         ("pyxis", "docker.io/pytorch/pytorch:2", "--container-image=pytorch/pytorch:2"),
+        ("pyxis", f"acme.io/a:1@{DIGEST}", f"--container-image=acme.io#a:{DIGEST}"),
         ("pyxis", "/images/a.sqsh", "--container-image=/images/a.sqsh"),
         ("apptainer", f"acme.io:5000/a:1@{DIGEST}", f"docker://acme.io:5000/a@{DIGEST}"),
         ("apptainer", "/images/a.sif", "/images/a.sif"),
@@ -89,6 +95,14 @@ def test_each_runtimes_spelling_of_an_image(folder, container, image, expected):
         ({"mounts": {"A": "/a,b"}}, "mount", "mounts.A"),
         ({"mounts": {"A": {"uri": "/a", "path": "/b"}}, "slurm": {"container": "none"}}, "mount", "mounts.A.path"),
         ({"resources": {"gpu": "H100"}}, "gpu-model-ignored", "resources.gpu"),
+        ({"resources": {"gpu": "H100"}, "slurm": {"qos": "high"}}, "gpu-model-ignored", "resources.gpu"),
+        ({"spot": True, "slurm": {"options": {"constraint": "a"}}}, "spot-ignored", "spot"),
+        ({"image": "images/a.sqsh"}, "image-reference", "image"),
+        *(
+            ({"resources": {"gpu": 4}, "slurm": {"options": {name: value}}}, "slurm-option", f"slurm.options.{name}")
+            for name, value in [("gres", "gpu:t4"), ("gres", "gpu"), ("gpus", 4), ("gpus-per-task", 1), ("signal", "B:USR1@60")]
+        ),
+        ({"secrets": {"A": "a"}, "slurm": {"options": {"export": "NONE"}}}, "slurm-option", "slurm.options.export"),
         ({"spot": True}, "spot-ignored", "spot"),
         ({"slurm": {"partition": "a\n#SBATCH -N9"}}, "invalid-value", "slurm.partition"),
         ({"slurm": {"options": {"comment": "a\nb"}}}, "invalid-value", "slurm.options.comment"),

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         dest="target",
         type=options.target_word,
         metavar="T",
-        help="rehearse: start the commands of this target's file, as the platform would",
+        help="rehearse: start the commands of the file for vertex, azureml, sagemaker or k8s",
     )
     parser.add_argument(
         "--exact", action="store_true", help="refuse a job that is too large, and do not shrink it"

@@ -17,7 +17,7 @@ _ELSEWHERE = {
     "workdir": "working_dir working_directory cwd chdir",
     "command": "run cmd entrypoint entry_point script program commands",
     "args": "arguments hyperparameters script_args argv flags",
-    "setup": "pre_run before_script init install requirements prologue",
+    "setup": "pre_run before_script init install requirements prologue modules",
     "framework": "distribution distributed launcher backend strategy",
     "nodes": "num_nodes nnodes n_nodes node_count replica_count replicas instance_count instances "
     "num_machines num_workers workers worker_count parallelism completions",

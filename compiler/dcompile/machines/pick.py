@@ -89,6 +89,11 @@ def _no_such_gpus(cloud: Cloud, gpu: Gpu) -> Refusal:
     model = gpu.model or ""
     rows = [row for row in cloud.rows if row.gpus and _has(row, model)]
     counts = sorted({row.gpus for row in rows if row.pickable})
+    special = [row.name for row in rows if row.gpus == gpu.number and row.status == "special"]
+    if special:
+        message = f"{cloud.title} has {gpus.gpu_text(gpu)} only on a machine that must be pinned"
+        hint = f"set {dotted(cloud.pin_key)} to {special[0]}, if it is still on offer"
+        return Refusal(Problem("no-machine", GPU, message, hint))
     if counts:
         message = (
             f"{cloud.title} has no machine with {gpu.number} {model} GPU{'s' * (gpu.number > 1)}"

@@ -46,6 +46,8 @@ ALIASES = {"azure": "azureml", "kubernetes": "k8s", "deepspeed": "hostfile"}
 def known_target(word: str) -> str:
     """The target's own name. Raises ValueError for any other word."""
     name = ALIASES.get(word.lower(), word.lower())
+    if name not in TARGETS and name in getattr(target("k8s"), "KINDS", ()):
+        raise ValueError(f"{name} is a kind of the target k8s; use k8s with k8s.kind={name}")
     if name not in TARGETS:
         raise ValueError(f"there is no target {shown(word)}; {choose_from(word, TARGETS)}")
     return name

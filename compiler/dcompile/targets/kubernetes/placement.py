@@ -138,12 +138,8 @@ def node_selector(job: Job, machine: Machine | None) -> dict[str, str]:
 
 
 def gpu_resource(job: Job) -> str:
-    model = job.resources.gpu and job.resources.gpu.model
-    return str(
-        job.section("k8s").get(
-            "gpu_resource", "amd.com/gpu" if model == "MI300X" else "nvidia.com/gpu"
-        )
-    )
+    default = "amd.com/gpu" if gpus.is_amd(job.resources.gpu) else "nvidia.com/gpu"
+    return str(job.section("k8s").get("gpu_resource", default))
 
 
 def tolerations(job: Job) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -32,11 +33,17 @@ def check(plan: Plan) -> Iterator[Problem]:
             yield Problem("reserved-variable", ("env", name), message, "remove it", at_key=True)
 
 
+def _wave_before(job: Job) -> str:
+    stated = job.section("k8s").get("annotations", {}).get("argocd.argoproj.io/sync-wave") or ""
+    return str(int(stated) - 1) if re.fullmatch("-?[0-9]{1,9}", stated) else "-1"
+
+
 def objects(plan: Plan) -> Objects:
     job, [group] = plan.job, plan.groups
     runtime = render(
         "k8s/trainingruntime.yaml.j2",
         metadata=metadata(job, workload=False),
+        wave=_wave_before(job),
         job=job,
         pod=pod_template(plan, group, "node", {"restartPolicy": "Never"}),
     )

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from dcompile.job import Job
+from dcompile.job import Gpu, Job
 from dcompile.machines.catalogue import Catalogue, Machine
-from dcompile.machines.pick import Cloud, choose
+from dcompile.machines.pick import Cloud, choose, pick
 from dcompile.plan import Feature, Offer, Plan
-from dcompile.problems import Problem
+from dcompile.problems import Problem, Refusal
 from dcompile.render import as_json, render
 from dcompile.targets.patches import patched, read_yaml
 from dcompile.targets.sagemaker import hosts, storage
@@ -26,7 +28,26 @@ _DISK_GB = 30  # as SageMaker's own SDK asks for
 
 def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine:
     cloud = Cloud("SageMaker", catalogue.rows("sagemaker"), ("sagemaker", "instance_type"))
-    return choose(cloud, job.resources, job.section("sagemaker").get("instance_type"), problems)
+    chosen = choose(cloud, job.resources, job.section("sagemaker").get("instance_type"), problems)
+    if 0 < chosen.disk_gb < _disk_gb(job):
+        problems.append(_disk_too_small(cloud, job, chosen))
+    return chosen
+
+
+def _disk_gb(job: Job) -> int:
+    return math.ceil((job.resources.disk or 0) / GIB) or _DISK_GB
+
+
+def _disk_too_small(cloud: Cloud, job: Job, chosen: Machine) -> Problem:
+    message = f"{chosen.name} has {chosen.disk_gb:,} GB of its own disks, and gets no other"
+    hint = f"use at most {chosen.disk_gb}Gi"
+    roomy = [row for row in cloud.rows if not 0 < row.disk_gb < _disk_gb(job)]
+    with suppress(Refusal):
+        needs = replace(job.resources, gpu=Gpu(chosen.gpu, chosen.gpus))
+        hint += (
+            f", or set sagemaker.instance_type to {pick(cloud._replace(rows=roomy), needs).name}"
+        )
+    return Problem("disk-size", ("resources", "disk"), message, hint, (cloud.pin_key,))
 
 
 def offer(job: Job) -> Offer:
@@ -63,7 +84,7 @@ def files(plan: Plan, folder: Path) -> dict[str, str]:
         env=dict(group.env),
         machine=group.machine,
         instances=plan.machines,
-        disk=math.ceil((job.resources.disk or 0) / GIB) or _DISK_GB,
+        disk=_disk_gb(job),
         channels=storage.channels(plan),
         checkpoints=storage.checkpoints(plan),
         runtime=runtime,

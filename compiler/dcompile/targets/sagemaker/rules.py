@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import re
 import unicodedata
 from collections.abc import Iterator
 
@@ -12,7 +12,6 @@ from dcompile.patterns import lazy
 from dcompile.plan import Plan
 from dcompile.problems import Problem, shown
 from dcompile.targets.common import long_name
-from dcompile.units import GIB
 
 DAY = 86400
 _LONGEST_DAYS, _MOST_TAGS, _LONGEST_IMAGE, _LONGEST_VARIABLE = 28, 50, 255, 512
@@ -38,18 +37,17 @@ def check(plan: Plan) -> Iterator[Problem]:
         if len(name) > _LONGEST_VARIABLE:
             message = f"a variable's name has at most {_LONGEST_VARIABLE} characters on SageMaker"
             yield Problem("too-large", ("env", name), message, at_key=True)
-    yield from _disk(plan)
+    yield from _single_objects(plan)
     yield from _image(job)
     yield from _tags(job)
 
 
-def _disk(plan: Plan) -> Iterator[Problem]:
-    machine, asked = plan.groups[0].machine, math.ceil((plan.job.resources.disk or 0) / GIB)
-    if machine and 0 < machine.disk_gb < asked:
-        message = f"{machine.name} has {machine.disk_gb:,} GB of its own disks, and gets no other"
-        hint = f"use at most {machine.disk_gb}Gi, or pin a larger sagemaker.instance_type"
-        related = (("sagemaker", "instance_type"),)
-        yield Problem("disk-size", ("resources", "disk"), message, hint, related)
+def _single_objects(plan: Plan) -> Iterator[Problem]:
+    for mount, uri, _ in plan.mounts:
+        if re.fullmatch(r"s3://.+/[^/]+\.[a-z]{2,7}", uri) and (own := mount.uri_for("sagemaker")):
+            message = "a mount is a folder, and this looks like one object"
+            hint = "mount the folder around it; if it is a folder, end it with a /"
+            yield Problem("mount-is-file", own.key, message, hint)
 
 
 def _image(job: Job) -> Iterator[Problem]:

@@ -15,18 +15,13 @@ from dcompile.problems import Problem
 from dcompile.render import Ready, render
 from dcompile.targets.common import delimiter_for
 from dcompile.targets.header import header
-from dcompile.targets.slurm import containers, options
+from dcompile.targets.slurm import containers, options, rules
 
 # sbatch refuses a script with a DOS line end, and takes these lines for options wherever they are.
 _MISREAD = lazy(r"\r\n|\n#(PBS|BSUB)")
 # A head in the background would hold the step open, and outlive it on a cluster without cgroups.
 # After SIGTERM it would wait half a minute for its own GCS.
-_THEN_STOP_THE_REST = [
-    "sh",
-    "-c",
-    '"$@"; status=$?; trap "" HUP; kill -s HUP 0; exit $status',
-    "sh",
-]
+_THEN_STOP_THE_REST = '"$@"; status=$?; trap "" HUP; kill -s HUP 0; exit $status'
 _PMI = {"openmpi": "pmix", "mpich": "pmi2", "intel": "pmi2"}
 
 
@@ -42,10 +37,10 @@ def offer(job: Job) -> Offer:
     return Offer(
         name="slurm",
         title="Slurm",
-        honours=frozenset(honours | ({Feature.SPOT} if options.is_placed(job) else set())),
+        honours=frozenset(honours | ({Feature.SPOT} if options.can_be_preempted(job) else set())),
         mount=partial(containers.folder, job),
         hints={
-            Feature.CODE: "put it on the cluster or in the image, and set workdir to its folder",
+            Feature.CODE: "set workdir to its folder on the cluster; a container needs it mounted",
             Feature.DISK: "if the cluster declares its nodes' disks, set slurm.options.tmp",
             Feature.SPOT: "name the one that can be pre-empted in slurm.partition or slurm.qos",
         },
@@ -63,7 +58,7 @@ def offer(job: Job) -> Offer:
 
 
 def check(plan: Plan) -> Iterator[Problem]:
-    yield from options.check(plan)
+    yield from rules.check(plan.job)
     yield from containers.check(plan.job)
 
 
@@ -71,7 +66,9 @@ def files(plan: Plan, folder: Path) -> dict[str, str]:
     job, [group] = plan.job, plan.groups
     *shell, script = group.script.argv()
     if _MISREAD.search(script):
-        shell, script = ["sh", "-c"], group.script.one_line() + "\n"
+        shell, script = _own_shell(job), group.script.one_line() + "\n"
+    elif not group.script.has_user_code:
+        shell = _own_shell(job)
     in_function = bool(plan.ends_with_first or job.max_restarts)
     indent = "  " * in_function
     text = render(
@@ -94,6 +91,11 @@ def files(plan: Plan, folder: Path) -> dict[str, str]:
     return {"job.sbatch": text}
 
 
+def _own_shell(job: Job) -> list[str]:
+    """dash drops exported functions, and `module` is one. An image may lack bash."""
+    return ["sh" if containers.runtime(job) else "bash", "-c"]
+
+
 def _step(plan: Plan, shell: list[str]) -> Iterator[list[str]]:
     """srun's words, a line at a time. Of an option given twice, it takes the last."""
     job = plan.job
@@ -104,5 +106,5 @@ def _step(plan: Plan, shell: list[str]) -> Iterator[list[str]]:
     yield ["--kill-on-bad-exit=1", *own]
     yield from ([option] for option in containers.srun_options(plan))
     yield list(job.section("slurm").get("srun_args", ()))
-    yield _THEN_STOP_THE_REST if plan.meeting is Meeting.RAY else []
+    yield [*_own_shell(job), _THEN_STOP_THE_REST, "sh"] if plan.meeting is Meeting.RAY else []
     yield [*containers.prefix(plan), *shell]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from dcompile.gpus import is_amd
 from dcompile.images import is_file, split_registry
 from dcompile.job import Job, Mount
 from dcompile.plan import Meeting, Plan
@@ -48,6 +49,8 @@ def srun_options(plan: Plan) -> list[str]:
         return []
     image = job.image or ""
     registry, rest = ("", image) if is_file(image) else split_registry(image)
+    # Before version 4, enroot takes a digest only in a tag's place.
+    rest = re.sub(r"(:[^/:@]+)?@(?=sha[0-9]+:)", ":", rest)
     registry = "" if registry == "docker.io" else registry  # which is not the registry's host
     # The image's own value of a variable would win over the batch script's.
     ours = [] if plan.meeting is Meeting.MPI else ["MASTER_ADDR", "MASTER_PORT"]
@@ -64,8 +67,7 @@ def prefix(plan: Plan) -> list[str]:
     job = plan.job
     if runtime(job) != "apptainer":
         return []
-    gpu = job.resources.gpu
-    drivers = ["--rocm" if gpu and gpu.model == "MI300X" else "--nv"] if job.resources.gpus else []
+    drivers = ["--rocm" if is_amd(job.resources.gpu) else "--nv"] if job.resources.gpus else []
     binds = [f"--bind={bind}" for bind in _binds(plan)]
     return ["apptainer", "exec", *drivers, *binds, _for_apptainer(job.image or "")]
 

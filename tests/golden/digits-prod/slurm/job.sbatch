@@ -7,7 +7,7 @@
 #SBATCH --partition=gpu
 #SBATCH --nodes=4
 #SBATCH --ntasks-per-node=1
-#SBATCH --mincpus=8
+#SBATCH --cpus-per-task=8
 #SBATCH --gres=gpu:8
 #SBATCH --time=02:00:00
 #SBATCH --requeue
@@ -29,7 +29,7 @@ mapfile -t hosts < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 export MASTER_ADDR=${hosts[0]} MASTER_PORT=$((20000 + SLURM_JOB_ID % 10000))
 
 run() {
-  srun --kill-on-bad-exit=1 --export=ALL \
+  srun --kill-on-bad-exit=1 --export=ALL --cpus-per-task=8 \
     '--container-image=ghcr.io#acme/digits:1.0' \
     --container-env=MASTER_ADDR,MASTER_PORT \
     sh -c "$script"
