@@ -56,8 +56,12 @@ def test_any_text_passes_torchrun(folder, place, words):
     assert_text_arrives(folder, place, HARD + words, **after)
 
 
-@pytest.mark.parametrize("place", PLACES)
-@pytest.mark.parametrize(("nodes", "each"), [(1, 1), (3, 1), (2, 2)])
+@pytest.mark.parametrize(
+    ("place", "nodes", "each"),
+    [(place, 2, 2) for place in PLACES]
+    # The others wire every size alike, or have tests of their own for it.
+    + [(place, nodes, 1) for place in ("vertex", "azureml", "k8s") for nodes in (1, 3)],
+)
 def test_every_rank_joins_one_all_reduce(folder, place, nodes, each):
     args = ["$RANK", "$LOCAL_RANK", "n$NODE_RANK/$NNODES", "$NPROC_PER_NODE", "$$RANK", "$RANKS"]
     write_job(
