@@ -14,6 +14,8 @@ def environment() -> dict[str, str]:
     return {
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
+        # All nodes stop together, so one that drains would wait 30 s for a head that is gone.
+        "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",  # or macOS allows only one node
     }
 
