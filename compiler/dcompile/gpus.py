@@ -15,21 +15,8 @@ _VARIANTS = {
     "V100": ("V100-16GB", "V100-32GB"),
 }
 _SINGLES = (
-    *(
-        "A10",
-        "A10G",
-        "B200",
-        "B300",
-        "GB200",
-        "GB300",
-        "H200",
-        "K80",
-        "L4",
-        "L40S",
-        "M60",
-        "MI300X",
-    ),
-    *("P4", "P40", "P100", "RTX-PRO-4500", "RTX-PRO-6000", "T4"),
+    *("A10", "A10G", "B200", "B300", "GB200", "GB300", "H200", "K80", "L4", "L40S", "M60"),
+    *("MI300X", "P4", "P40", "P100", "RTX-PRO-4500", "RTX-PRO-6000", "T4"),
 )
 MODELS = tuple(sorted((*_VARIANTS, *(v for each in _VARIANTS.values() for v in each), *_SINGLES)))
 

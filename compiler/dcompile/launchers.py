@@ -67,3 +67,9 @@ def _wrapped(words: list[str], names: list[str], depth: int) -> str | None:
         if is_program and words[index - 1] not in _TAKE_A_NAME:
             return launcher_in(words[index:], depth + 1)
     return None
+
+
+def is_not_one_option(index: int, word: str) -> bool:
+    """Among a launcher's options: a value with no flag before it, or several words as one."""
+    flag = word.partition("=")[0]
+    return (index == 0 and not word.startswith("-")) or bool(re.match(r"-\S*\s", flag))

@@ -55,10 +55,10 @@ def parse_word(text: str, variables: Collection[str], known: Mapping[str, str]) 
                 f"${name}" if escaped else known.get(name, Var(name)),
             ]
             end = found.end()
-    return _joined([*parts, text[end:]])
+    return merged_word([*parts, text[end:]])
 
 
-def _joined(parts: Iterable[str | Var]) -> Word:
+def merged_word(parts: Iterable[str | Var]) -> Word:
     word: list[str | Var] = []
     for part in filter(None, parts):
         if isinstance(part, str) and word and isinstance(word[-1], str):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from dcompile.job import Job
+from dcompile.launchers import is_not_one_option
 from dcompile.patterns import lazy
 from dcompile.problems import Problem, shown
 
@@ -23,7 +24,7 @@ def conflicts(job: Job, launcher: str, ours: re.Pattern[str]) -> Iterator[Proble
             yield Problem(
                 "launcher-args", key, message, "set nodes, nproc_per_node or max_restarts"
             )
-        elif (index == 0 and not word.startswith("-")) or re.match(r"-\S*\s", flag):
+        elif is_not_one_option(index, word):
             message = f"{shown(word)} is not one option of {launcher}"
             yield Problem(
                 "launcher-args", key, message, "give each word its own item: [--flag, value]"

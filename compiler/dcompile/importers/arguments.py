@@ -7,11 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
 
 from dcompile.config.nodes import MISSING
-from dcompile.importers.reading import Data, merged_word
+from dcompile.importers.reading import Data
 from dcompile.importers.run import Run
 from dcompile.importers.statements import typed
 from dcompile.shell import needs_shell
-from dcompile.words import RESERVED, Var, Word, is_bare, parse_word, quote
+from dcompile.words import RESERVED, Var, Word, is_bare, merged_word, parse_word, quote
 
 _NAME = r"[A-Za-z][\w-]*(?:\.[A-Za-z][\w-]*)*"
 _FLAG = re.compile(rf"--({_NAME})", re.ASCII)

@@ -13,12 +13,11 @@ from dcompile.importers.fields import Field, respelled
 from dcompile.importers.needs import needs_of
 from dcompile.importers.reading import Pool, Reading, job_name
 from dcompile.problems import refusal, shown
+from dcompile.targets.azureml import RAY_FIELDS
 
 _USERS_KEYS = ("inputs", "outputs", "environment_variables", "tags")
 _OUTPUT_ONLY = "$schema id status creation_context system_data is_archived parent_job_name".split()
 _IDENTITIES = {"managed": "managed", "useridentity": "user_identity", "amltoken": "aml_token"}
-_RAY = {name: name for name in ("port", "address", "include_dashboard", "dashboard_port")}
-_RAY |= {"head_args": "head_node_additional_args", "worker_args": "worker_node_additional_args"}
 _DURATION = re.compile(r"P(?:(\d{1,4})D)?T?(?:(\d{1,6})H)?(?:(\d{1,8})M)?(?:(\d{1,9})S)?")
 
 
@@ -114,7 +113,7 @@ def _read_distribution(field: Field, pool: Pool, reading: Reading) -> None:
     reading.framework, reading.starts_processes = kind or "custom", bool(kind)
     reading.processes = field["process_count_per_instance"].number(1)
     if kind == "ray":
-        for ours, theirs in _RAY.items():
+        for ours, theirs in RAY_FIELDS.items():
             reading.set(("ray", ours), field[theirs].text())
     if kind == "tensorflow":
         if field["worker_count"].number(pool.replicas) != pool.replicas:

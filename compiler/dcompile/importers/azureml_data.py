@@ -9,8 +9,8 @@ from pathlib import Path
 
 from dcompile.config.nodes import MISSING
 from dcompile.importers.fields import Field, respelled
-from dcompile.importers.reading import Data, Pool, Reading, merged_word, variable_for
-from dcompile.words import Var, Word, variables_in
+from dcompile.importers.reading import Data, Pool, Reading, variable_for
+from dcompile.words import Var, Word, merged_word, variables_in
 
 _EXPRESSION = re.compile(r"\$\{\{\s*([\w.-]+)\s*\}\}")
 _EXPORT = re.compile(r'export ([A-Za-z_]\w*)="\$\{\{((?:in|out)puts\.\w+)\}\}"; ')

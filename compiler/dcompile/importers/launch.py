@@ -6,11 +6,10 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from dcompile.importers.reading import merged_word
 from dcompile.importers.statements import plain_text, typed
 from dcompile.launchers import PYTHON
 from dcompile.problems import shown
-from dcompile.words import Var, Word, quote, text_in, variables_in
+from dcompile.words import Var, Word, merged_word, quote, text_in, variables_in
 
 
 def _table(arity: int, names: str) -> dict[str, int]:
@@ -229,7 +228,7 @@ def _mpirun(name: str, python: str, words: list[str], env: Mapping[str, Word]) -
         elif option.name == "x":
             _forward(launched, option)
         elif option.name in ("mca", "gmca") and re.match(r"-\S*\s", option.values[-1]):
-            # In `launcher_args`, such a value would read as another option.
+            # As a variable it means the same, and no reader takes it for more options.
             launched.env[f"OMPI_MCA_{value}"] = (_as_written(option)[-1],)
         elif option.name not in _MPI_SHAPE.split() and (option.name, value) != ("bind-to", "none"):
             launched.options += _as_written(option)

@@ -11,7 +11,7 @@ from dcompile.config.nodes import MISSING
 from dcompile.importers.fields import Field
 from dcompile.launchers import launcher_in
 from dcompile.problems import Key
-from dcompile.words import RESERVED, Var, Word
+from dcompile.words import RESERVED, Var, Word, merged_word
 
 Data = dict[str, Any]
 # The variable in which an Indexed Job gives each pod its number.
@@ -115,13 +115,3 @@ def expanded(text: str, env: dict[str, Word], others: Iterable[str] = ()) -> Wor
         else:
             parts += env.get(name, (piece,))
     return merged_word(parts)
-
-
-def merged_word(parts: Iterable[str | Var]) -> Word:
-    word: list[str | Var] = []
-    for part in filter(None, parts):
-        if isinstance(part, str) and word and isinstance(word[-1], str):
-            word[-1] += part
-        else:
-            word.append(part)
-    return tuple(word) or ("",)

@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from dcompile.importers.reading import merged_word
 from dcompile.importers.run import assignment
 from dcompile.importers.scrub import is_secret
 from dcompile.importers.statements import SEQUENCE, Statement, typed
-from dcompile.words import RESERVED, Var, Word, quote, text_in, variables_in
+from dcompile.words import RESERVED, Var, Word, merged_word, quote, text_in, variables_in
 
 _ASSIGNS = re.compile(r"([A-Za-z_]\w*)\+?=", re.ASCII)
 _TAKE_NAMES = ("for", "read", "unset")

@@ -6,9 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dcompile.importers.reading import merged_word
 from dcompile.shell import Scanner, read_shell
-from dcompile.words import Var, Word, quote, text_in
+from dcompile.words import Var, Word, merged_word, quote, text_in
 
 _PIECE = re.compile(
     r"""'(?P<single>[^']*)'|(?P<double>"(?:[^"\\]|\\.)*")|\\(?P<escaped>.)"""

@@ -11,12 +11,12 @@ from dcompile.importers.fields import Field, respelled
 from dcompile.importers.needs import needs_of
 from dcompile.importers.reading import Pool, Reading, expanded, job_name, variable_for, whole_argv
 from dcompile.importers.statements import as_line
+from dcompile.targets.vertex.storage import NFS
 from dcompile.words import literal, text_in
 
 _ROLES = ("chief", "worker", "parameter_server", "evaluator")
 _OUTPUT_ONLY = "name state createTime startTime endTime updateTime error webAccessUris".split()
 _BUCKET = re.compile(r"/gcs/([a-z0-9][a-z0-9._-]*(?:/[\w.-]+)*)")
-_NFS = "/mnt/nfs/"
 
 
 def read(root: Field) -> Reading:
@@ -125,7 +125,7 @@ def _read_mounts(field: Field, pool: Pool, reading: Reading, args: list[str]) ->
     exports = {}
     for item in field["nfsMounts"].items():
         point = item["mountPoint"].required().text()
-        folder = point if point.startswith(_NFS) else _NFS + point.lstrip("/")
+        folder = point if point.startswith(NFS) else NFS + point.lstrip("/")
         exports[folder] = f"nfs://{item['server'].text()}/{item['path'].text().lstrip('/')}"
     field.skip("nfsMounts")
     named = [(name, text_in(word) or "") for name, word in pool.env.items()]
@@ -142,7 +142,7 @@ def _read_mounts(field: Field, pool: Pool, reading: Reading, args: list[str]) ->
                 continue
             name = variable_for(folder.rpartition("/")[2], [*pool.env, *reading.folders])
         uri = exports.get(folder) or folder.replace("/gcs/", "gs://", 1)
-        fixed = {} if bucket or folder == _NFS + name else {"path": folder}
+        fixed = {} if bucket or folder == NFS + name else {"path": folder}
         reading.folders[name] = folder
         reading.set(("mounts", name), {"uri": uri, "writable": True, **fixed})
 

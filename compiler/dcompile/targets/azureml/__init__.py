@@ -18,7 +18,7 @@ from dcompile.targets.azureml import storage
 from dcompile.targets.header import header
 from dcompile.targets.patches import patched
 
-_RAY = {
+RAY_FIELDS = {
     **{name: name for name in ("port", "address", "include_dashboard", "dashboard_port")},
     "head_args": "head_node_additional_args",
     "worker_args": "worker_node_additional_args",
@@ -105,7 +105,7 @@ def _distribution(plan: Plan) -> dict[str, object]:
         settings = job.section("ray")
         return {
             "type": "ray",
-            **{theirs: settings[ours] for ours, theirs in _RAY.items() if ours in settings},
+            **{theirs: settings[ours] for ours, theirs in RAY_FIELDS.items() if ours in settings},
         }
     kind = "mpi" if plan.meeting is Meeting.MPI else "pytorch"
     return {"type": kind, "process_count_per_instance": job.processes}

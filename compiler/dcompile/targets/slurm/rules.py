@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from dcompile.job import GPU, Job
+from dcompile.launchers import is_not_one_option
 from dcompile.problems import Key, Problem, closest, counted, dotted, shown
 from dcompile.targets.slurm import options
 
@@ -74,6 +75,6 @@ def _srun_args(job: Job) -> Iterator[Problem]:
         if flag.removeprefix("--") in options.SHAPE or re.fullmatch("-[nN][0-9]*", flag):
             message = f"nodes and nproc_per_node decide srun's {flag} already"
             yield Problem("slurm-option", key, message, "remove it", (("nodes",),))
-        elif (index == 0 and not word.startswith("-")) or re.match(r"-\S*\s", flag):
+        elif is_not_one_option(index, word):
             message = f"{shown(word)} is not one option of srun"
             yield Problem("slurm-option", key, message, "give each word its own item")

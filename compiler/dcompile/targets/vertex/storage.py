@@ -9,7 +9,7 @@ from dcompile.plan import Plan
 from dcompile.problems import BadValue, shown
 from dcompile.targets.common import split_uri, unmountable
 
-_NFS = "/mnt/nfs/"
+NFS = "/mnt/nfs/"
 
 
 def folder(job: Job, mount: Mount, uri: str) -> str:
@@ -20,13 +20,13 @@ def folder(job: Job, mount: Mount, uri: str) -> str:
         raise unmountable(uri, "gs://BUCKET/PATH or nfs://HOST/EXPORT")
     if "network" not in job.section("vertex"):
         raise BadValue("NFS needs vertex.network")
-    return mount.path if mount.path and mount.path.startswith(_NFS) else _NFS + mount.variable
+    return mount.path if mount.path and mount.path.startswith(NFS) else NFS + mount.variable
 
 
 def nfs_mounts(plan: Plan) -> list[dict[str, str]]:
     parts = [(split_uri(uri), folder or "") for _, uri, folder in plan.mounts]
     return [
-        {"server": host, "path": f"/{path}", "mountPoint": folder.removeprefix(_NFS)}
+        {"server": host, "path": f"/{path}", "mountPoint": folder.removeprefix(NFS)}
         for (scheme, host, path), folder in parts
         if scheme == "nfs"
     ]
