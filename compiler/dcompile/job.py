@@ -147,6 +147,9 @@ class Job:
     resources: Resources = Resources()
     env: Mapping[str, str] = field(default_factory=dict)
     timeout: int | None = None
+    grace: int | None = None
+    on_oom: Mapping[str, Any] | None = None
+    interconnect: str | None = None
     spot: bool = False
     labels: Mapping[str, str] = field(default_factory=dict)
     max_restarts: int = 0

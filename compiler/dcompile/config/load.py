@@ -41,6 +41,8 @@ _PLAIN = (
     "shell",
     "framework",
     "nproc_per_node",
+    "interconnect",
+    "on_oom",
     "spot",
     "max_restarts",
 )
@@ -131,6 +133,7 @@ class _Builder:
             nodes=most,
             min_nodes=least if least < most else None,
             timeout=units.duration(data["timeout"]) if "timeout" in data else None,
+            grace=units.duration(data["grace"]) if "grace" in data else None,
             labels=_present(data.get("labels", {})),
             hosts=hosts,
             launcher_args=tuple(data.get("launcher_args", ())),

@@ -8,11 +8,13 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from dcompile.diagnostics.problems import BadValue, Key
-from dcompile.job import Mount, Secret
+from dcompile.job import Job, Mount
+from dcompile.machines.catalogue import Machine
 from dcompile.plan.code import Delivery
 from dcompile.plan.features import Feature
 from dcompile.plan.needs import Rendezvous, Start
 from dcompile.plan.node_env import NodeEnv
+from dcompile.plan.secrets import SecretStore
 from dcompile.shell.words import Var, Word
 
 
@@ -36,8 +38,8 @@ class Features(NamedTuple):
     mount_keys: tuple[Key, ...] = ()
     # Whether the platform puts a secret's value into its variable.
     delivers_secrets: bool = False
-    # Otherwise, returns the address from which the program fetches it. Raises BadValue.
-    secret_address: Callable[[Secret], str] | None = None
+    # Otherwise, the service from which the value is fetched.
+    secret_store: SecretStore | None = None
     # How the job's code reaches the nodes, if it sets `ship_code`.
     code: Delivery | None = None
 
@@ -65,6 +67,8 @@ class Network(NamedTuple):
     open_ports: bool = False
     # Whether the platform gives the nodes a token with which they authenticate to each other.
     gives_token: bool = False
+    # Returns what a training node needs under `interconnect: fast`. The job's `env` wins over it.
+    fabric: Callable[[Job, Machine | None], NodeEnv] = lambda job, machine: NodeEnv()
 
 
 class Packages(Enum):
@@ -98,6 +102,8 @@ class Container(NamedTuple):
     cpus: Var | None = None
     # None if the job's requirements are not installed.
     packages: Packages | None = Packages.IMAGE
+    # The most seconds from the stop signal to the kill. None if the job's `grace` decides.
+    max_grace: int | None = 0
 
 
 class Launcher(NamedTuple):

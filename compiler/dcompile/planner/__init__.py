@@ -12,10 +12,12 @@ from dcompile.job import Group, Job, Purpose, Resources
 from dcompile.machines.catalogue import Catalogue, Machine
 from dcompile.plan import NodeSpec, Plan
 from dcompile.plan.needs import Start
+from dcompile.plan.secrets import Fetching
 from dcompile.planner.cpu_only import gpus_left_behind, is_cpu_only
 from dcompile.planner.features import is_elastic, unmet_features
 from dcompile.planner.node import node_spec
-from dcompile.planner.storage import resolve_mounts, secret_addresses
+from dcompile.planner.secrets import plan_secrets
+from dcompile.planner.storage import resolve_mounts
 from dcompile.planner.support import choose_start, unsupported
 from dcompile.targets import Platform
 
@@ -36,7 +38,7 @@ def make_plan(
         job = replace(job, min_nodes=None)
         capabilities = target.capabilities(job, needs)
     mounts = resolve_mounts(job, capabilities, problems)
-    addresses = secret_addresses(job, capabilities, problems)
+    secrets = plan_secrets(job, capabilities, problems)
     problems += unsupported(job, capabilities)
     start = choose_start(job, capabilities)
     if start is None:
@@ -61,15 +63,15 @@ def make_plan(
     cpu_only = is_cpu_only(groups, target, catalogue)
     plan = Plan(job, capabilities, needs, start, tuple(groups), (), mounts, cpu_only)
     problems += gpus_left_behind(plan, target, catalogue)
-    return replace(plan, specs=tuple(_specs(plan, addresses, machines)))
+    return replace(plan, specs=tuple(_specs(plan, secrets, machines)))
 
 
 def _specs(
-    plan: Plan, addresses: Mapping[str, str], machines: Mapping[str, Machine | None]
+    plan: Plan, secrets: Fetching, machines: Mapping[str, Machine | None]
 ) -> Iterable[NodeSpec]:
     """Return one spec for each group where the platform describes them apart, and else one."""
     job, per_group = plan.job, plan.capabilities.container.per_group
-    write = partial(node_spec, plan, addresses)
+    write = partial(node_spec, plan, secrets)
     if plan.start is Start.DRIVER and not plan.needs.daemons:
         launcher = Group("launcher", Purpose.LAUNCHES, 1, job)
         driver = write(launcher, [launcher], None)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from dcompile.manifest.patch import patches_in
 from dcompile.plan import Plan
 
@@ -13,10 +15,10 @@ UNBUFFERED = {"PYTHONUNBUFFERED": "1"}
 ON_CPU = {"ACCELERATE_USE_CPU": "true"}
 
 
-def default_variables(plan: Plan) -> dict[str, str]:
+def default_variables(plan: Plan, of_fabric: Mapping[str, str]) -> dict[str, str]:
     """Return the defaults that no mount, secret or patch sets. The caller lets `env` win."""
     job = plan.job
     taken = {each.variable for each in job.mounts} | {each.variable for each in job.secrets}
     patched = str(patches_in(job.section(plan.capabilities.name)))
-    defaults = UNBUFFERED | (ON_CPU if plan.cpu_only else {})
+    defaults = UNBUFFERED | (ON_CPU if plan.cpu_only else {}) | dict(of_fabric)
     return {n: value for n, value in defaults.items() if n not in taken and n not in patched}

@@ -7,13 +7,14 @@ from dataclasses import replace
 
 from dcompile import frameworks
 from dcompile.frameworks import processes_per_node
-from dcompile.job import Group, Job
+from dcompile.job import Group, Job, Purpose
 from dcompile.machines.catalogue import Machine
 from dcompile.plan import NodeSpec, Plan
 from dcompile.plan.code import ARCHIVE, CODE_DIR, Delivery
 from dcompile.plan.launch import LaunchContext
 from dcompile.plan.needs import Rendezvous, Start
 from dcompile.plan.node_env import NodeEnv
+from dcompile.plan.secrets import Fetching
 from dcompile.planner.defaults import default_variables
 from dcompile.planner.once import once_per_node
 from dcompile.planner.requirements import installation
@@ -36,7 +37,7 @@ _Steps = tuple[Step, ...]
 
 def node_spec(
     plan: Plan,
-    secret_addresses: Mapping[str, str],
+    secrets: Fetching,
     group: Group,
     parts: Sequence[Group],
     machine: Machine | None,
@@ -46,7 +47,7 @@ def node_spec(
     Where the parts run different steps, the script branches on the node's rank.
     """
     node_env = _node_env(plan, parts[0].first)
-    writers = [_ScriptWriter(plan, part, node_env, secret_addresses) for part in parts]
+    writers = [_ScriptWriter(plan, part, node_env, secrets, machine) for part in parts]
     if plan.start is Start.DRIVER:
         return _for_driver(NodeSpec(group, machine, _literal_env(plan, writers[-1:])), writers[0])
     env = _literal_env(plan, writers)
@@ -97,9 +98,14 @@ class _ScriptWriter:
     """Writes the variables and the steps of one group, with that group's own framework."""
 
     def __init__(
-        self, plan: Plan, group: Group, node_env: NodeEnv, secret_addresses: Mapping[str, str]
+        self,
+        plan: Plan,
+        group: Group,
+        node_env: NodeEnv,
+        secrets: Fetching,
+        machine: Machine | None,
     ) -> None:
-        self.plan, self.group = plan, group
+        self.plan, self.group, self.secrets = plan, group, secrets
         job, capabilities = group.job, plan.capabilities
         self.framework = frameworks.framework(group.framework)
         self.expanded = frameworks.variables(job)
@@ -108,13 +114,16 @@ class _ScriptWriter:
         if processes := self._processes():
             self.known["NPROC_PER_NODE"] = str(processes)
         self.known |= {mount.variable: folder for mount, _, folder in plan.mounts if folder}
-        defaults = default_variables(plan)
+        is_wired = job.interconnect == "fast" and group.purpose is Purpose.TRAINS
+        self.fabric = capabilities.network.fabric(job, machine) if is_wired else NodeEnv()
+        defaults = default_variables(plan, self.fabric.env)
         self.code = (job.ship_code and capabilities.features.code) or Delivery()
         names = (
             *job.env,
             "NPROC_PER_NODE",
             *self.known,
-            *secret_addresses,
+            *secrets.env,
+            *secrets.exported,
             *(secret.variable for secret in job.secrets if capabilities.features.delivers_secrets),
             *capabilities.container.patched_variables,
             *defaults,
@@ -125,7 +134,7 @@ class _ScriptWriter:
         # The code's come first, since a platform may set only so many and the script needs them.
         self.variables: dict[str, Word] = {name: (text,) for name, text in self.code.env.items()}
         self.variables |= {name: self._word(value) for name, value in job.env.items()}
-        ours = {**self.known, **secret_addresses, **node_env.env, **self.launch.env, **defaults}
+        ours = {**self.known, **secrets.env, **node_env.env, **self.launch.env, **defaults}
         self.variables |= {name: (value,) for name, value in ours.items() if name not in job.env}
 
     def _word(self, text: str) -> Word:
@@ -154,7 +163,7 @@ class _ScriptWriter:
         prepare: list[Step] = [
             export(n, word) for n, word in exports.items() if not variables_in(word)
         ]
-        prepare += (*self.code.exports, *launch.before_setup)
+        prepare += (*self._wiring(), *self.secrets.steps, *self.code.exports, *launch.before_setup)
         exports = {name: word for name, word in exports.items() if variables_in(word)}
         prepare += [export(n, word) for n, word in exports.items() if not variables_in(word) & late]
         if job.workdir and not capabilities.container.sets_workdir:
@@ -180,6 +189,12 @@ class _ScriptWriter:
             prefix = literal(*capabilities.launcher.process_prefix)
             process = [Exec(launch.launcher((*prefix, *words)))]
         return tuple(prepare), tuple(process)
+
+    def _wiring(self) -> list[Step]:
+        """Return the fabric's steps. A vendor's script must not undo the job's own settings."""
+        own = [name for name in self.group.job.env if name.startswith("NCCL_")]
+        again = [export(name, self.variables[name]) for name in own]
+        return [*self.fabric.steps, *again] if self.fabric.steps else []
 
     def _command(self) -> list[Step]:
         job = self.group.job

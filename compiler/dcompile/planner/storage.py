@@ -1,4 +1,4 @@
-"""Ask the target where each mount and secret appears, and report those that it cannot give."""
+"""Ask the target where each mount appears, and report those that it cannot give."""
 
 from __future__ import annotations
 
@@ -39,25 +39,3 @@ def resolve_mounts(
             )
         resolved.append((mount, uri.text, folder))
     return tuple(resolved)
-
-
-def secret_addresses(
-    job: Job, capabilities: Capabilities, problems: list[Problem]
-) -> dict[str, str]:
-    """Return the variables that tell a program where to fetch the secrets that it is not given."""
-    addresses, address_of = {}, capabilities.features.secret_address
-    for secret in () if capabilities.features.delivers_secrets else job.secrets:
-        key, name = ("secrets", secret.variable), secret.variable
-        if not (secret.fetch and address_of):
-            message = f"{capabilities.title} has no field for secrets, so {name} would be missing"
-            hint = f"add `fetch: self`, and have the program fetch ${name}_SECRET"
-            problems.append(
-                Problem("secret", key, message, hint if address_of else None, at_key=True)
-            )
-            continue
-        try:
-            addresses[f"{name}_SECRET"] = address_of(secret)
-        except BadValue as error:
-            section = ((capabilities.name,),)
-            problems.append(Problem("secret", key, error.message, error.hint, section))
-    return addresses

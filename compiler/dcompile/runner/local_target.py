@@ -26,10 +26,12 @@ class LocalTarget:
         }
 
     def job(self, fitted: Job) -> Job:
-        """Return the job without what needs a container: workdir, mount paths, requirements."""
+        """Return the job without its workdir, mount paths, requirements and fast network."""
         mounts = tuple(mount._replace(path=None) for mount in fitted.mounts)
         return fitted.everywhere(
-            lambda job: replace(job, workdir=None, mounts=mounts, requirements=None)
+            lambda job: replace(
+                job, workdir=None, mounts=mounts, requirements=None, interconnect="tcp"
+            )
         )
 
     def machine(self, job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine | None:

@@ -15,7 +15,7 @@ from dcompile.plan.needs import BY_RANK, Needs, Rendezvous, Start
 from dcompile.plan.node_env import NodeEnv
 from dcompile.shell import words
 from dcompile.targets import gpu_sources
-from dcompile.targets.azureml import storage
+from dcompile.targets.azureml import secrets, storage
 from dcompile.targets.azureml.rules import check
 from dcompile.targets.azureml.write import following, render
 from dcompile.targets.gpu_sources import GpuSource
@@ -61,7 +61,7 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
         roles=frozenset({"chief", "head", "parameter_server"}),
         sharing_roles=frozenset({"parameter_server"}),
         mount=storage.folder,
-        secret_address=partial(storage.secret_address, job),
+        secret_store=secrets.store(job),
         # Azure starts the command in its own copy of `code`.
         code=Delivery(exports=('export CODE_DIR="$PWD"',), is_cwd=True),
     )

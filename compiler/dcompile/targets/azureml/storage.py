@@ -1,12 +1,11 @@
-"""Azure ML's inputs and outputs, and where its secrets are fetched from."""
+"""Azure ML's inputs and outputs."""
 
 from __future__ import annotations
 
 import re
 
 from dcompile.diagnostics.problems import BadValue
-from dcompile.diagnostics.wording import shown
-from dcompile.job import Job, Mount, Secret
+from dcompile.job import Mount
 from dcompile.plan import Plan
 from dcompile.targets.common import unmountable
 
@@ -47,17 +46,3 @@ def exports(plan: Plan) -> str:
         _EXPORT % (mount.variable, "outputs" if mount.writable else "inputs", mount.variable)
         for mount, _, _ in plan.mounts
     )
-
-
-def secret_address(job: Job, secret: Secret) -> str:
-    if secret.name.startswith("https://"):
-        return secret.name
-    if not re.fullmatch(r"[A-Za-z0-9-]{1,127}", secret.name):
-        raise BadValue(
-            f"{shown(secret.name)} cannot be a name in Key Vault", "use letters, digits and -"
-        )
-    vault = job.section("azureml").get("key_vault")
-    if not vault:
-        raise BadValue("the secret's URL needs a vault", "set azureml.key_vault")
-    url = vault.rstrip("/") if "://" in vault else f"https://{vault}.vault.azure.net"
-    return f"{url}/secrets/{secret.name}"

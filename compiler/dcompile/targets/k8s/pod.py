@@ -102,6 +102,7 @@ def _scheduling(plan: Plan, spec: NodeSpec) -> dict[str, Any]:
     settings = spec.job.section("k8s")
     return _stated(
         serviceAccountName=settings.get("service_account"),
+        terminationGracePeriodSeconds=spec.job.grace,
         priorityClassName=settings.get("priority_class"),
         imagePullSecrets=[{"name": name} for name in settings.get("image_pull_secrets", ())],
         nodeSelector=placement.node_selector(spec.job, spec.machine),

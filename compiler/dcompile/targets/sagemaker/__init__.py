@@ -8,7 +8,7 @@ from dcompile.job import Job
 from dcompile.plan.capabilities import Capabilities, Container, Features, Network
 from dcompile.plan.features import Feature
 from dcompile.plan.needs import BY_RANK, Needs, Rendezvous
-from dcompile.targets.sagemaker import hosts, storage
+from dcompile.targets.sagemaker import hosts, secrets, storage
 from dcompile.targets.sagemaker.machines import gpu_source, machine
 from dcompile.targets.sagemaker.rules import check
 from dcompile.targets.sagemaker.write import render
@@ -26,7 +26,7 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
         hints={Feature.CODE: "set ship_code, or build it into the image"},
         roles=frozenset({"chief", "head", "parameter_server", "evaluator"}),
         mount=partial(storage.folder, job),
-        secret_address=storage.secret_address,
+        secret_store=secrets.store(job),
         code=storage.DELIVERY,
     )
     network = Network(
@@ -41,5 +41,6 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
         needs_image=True,
         env_is_literal=lambda value: len(value.encode()) <= _LONGEST_VALUE,
         max_env=_MOST_VARIABLES,
+        max_grace=120,
     )
     return Capabilities("sagemaker", "SageMaker", features, network, container)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from functools import lru_cache
 
 from dcompile.diagnostics.problems import BadValue
-from dcompile.diagnostics.wording import shown
-from dcompile.job import Job, Mount, Secret
+from dcompile.job import Job, Mount
 from dcompile.plan import Plan
 from dcompile.plan.code import ARCHIVE, CODE_DIR, FROM_UPLOAD, Delivery
 from dcompile.targets import staging
@@ -71,11 +69,3 @@ def checkpoints(plan: Plan) -> dict[str, str | None] | None:
         {"S3Uri": uri, "LocalPath": folder} for mount, uri, folder in plan.mounts if mount.writable
     )
     return next(synced, None)
-
-
-def secret_address(secret: Secret) -> str:
-    """Return the secret's name or ARN, either of which Secrets Manager takes."""
-    if not re.fullmatch(r"(arn:[a-z0-9:-]+:secret:)?[A-Za-z0-9/_+=.@-]{1,512}", secret.name):
-        hint = "use letters, digits and /_+=.@-, or the secret's ARN"
-        raise BadValue(f"{shown(secret.name)} cannot be a name in Secrets Manager", hint)
-    return secret.name

@@ -10,7 +10,7 @@ from dcompile.plan.features import Feature
 from dcompile.plan.needs import BY_RANK, Needs, Rendezvous, Start
 from dcompile.plan.node_env import ALONE, ONLY_PEER, NodeEnv
 from dcompile.shell import words
-from dcompile.targets.vertex import storage
+from dcompile.targets.vertex import secrets, storage
 from dcompile.targets.vertex.machines import gpu_source, machine
 from dcompile.targets.vertex.rules import MAX_ENV, check
 from dcompile.targets.vertex.write import render
@@ -32,7 +32,7 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
         hints={Feature.CODE: "set ship_code, or build it into the image"},
         roles=frozenset({"chief", "head", "parameter_server", "evaluator"}),
         mount=partial(storage.folder, job),
-        secret_address=partial(storage.secret_address, job),
+        secret_store=secrets.store(job),
         code=storage.delivery(job) if job.ship_code else None,
     )
     # One replica gets no TF_CONFIG, and another form of CLUSTER_SPEC.

@@ -1,12 +1,9 @@
-"""Where Vertex shows storage, and where its secrets are fetched from."""
+"""Where Vertex shows storage."""
 
 from __future__ import annotations
 
-import re
-
 from dcompile.diagnostics.problems import BadValue
-from dcompile.diagnostics.wording import shown
-from dcompile.job import Job, Mount, Secret
+from dcompile.job import Job, Mount
 from dcompile.plan import Plan
 from dcompile.plan.code import ARCHIVE, CODE_DIR, FROM_UPLOAD, Delivery
 from dcompile.targets import staging
@@ -47,17 +44,3 @@ def nfs_mounts(plan: Plan) -> list[dict[str, str]]:
         for (scheme, host, path), folder in parts
         if scheme == "nfs"
     ]
-
-
-def secret_address(job: Job, secret: Secret) -> str:
-    found = re.fullmatch(
-        r"(projects/[^/\s]+/secrets/)?[\w-]{1,255}(/versions/[\w-]+)?", secret.name, re.ASCII
-    )
-    if not found:
-        hint = "use letters, digits, _ and -, or projects/PROJECT/secrets/NAME"
-        raise BadValue(f"{shown(secret.name)} cannot be a name in Secret Manager", hint)
-    project = job.section("vertex").get("project")
-    if not found[1] and not project:
-        raise BadValue("the secret's full name needs a project", "set vertex.project")
-    prefix = "" if found[1] else f"projects/{project}/secrets/"
-    return prefix + secret.name + ("" if found[2] else "/versions/latest")

@@ -8,7 +8,7 @@ from dcompile.job import Job
 from dcompile.plan.capabilities import Capabilities, Container, Features, Network
 from dcompile.plan.features import Feature
 from dcompile.shell.words import is_inert
-from dcompile.targets.k8s import code, volumes
+from dcompile.targets.k8s import code, fabric, volumes
 
 _OF_A_POD = (Feature.CPU, Feature.MEMORY, Feature.DISK, Feature.SHM)
 _ROLES = frozenset({"chief", "head", "parameter_server", "evaluator"})
@@ -44,6 +44,7 @@ def pod_capabilities(
         needs_image=True,
         sets_workdir=True,
         env_is_literal=is_inert,
+        max_grace=None,
     )
-    network = network._replace(keys=(("k8s", "kind"),), open_ports=True)
+    network = network._replace(keys=(("k8s", "kind"),), open_ports=True, fabric=fabric.node_env)
     return Capabilities("k8s", title, features, network, container)
