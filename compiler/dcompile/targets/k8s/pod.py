@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dcompile.job import Job, Purpose, Resources
@@ -48,10 +48,12 @@ def pod_template(
     container: str,
     own: Mapping[str, object] | None = None,
     amend: Mapping[str, object] | None = None,
+    prefix: Sequence[str] = (),
 ) -> Quoted:
     """Render the pod template of one spec, with the job's pod and container patches.
 
     `own` holds the fields of the pod that the kind decides, and `amend` is the kind's own patch.
+    `prefix` is a program that starts the node's shell.
     """
     job, settings = spec.job, spec.job.section("k8s")
     *shell, script = spec.script.argv()
@@ -65,7 +67,8 @@ def pod_template(
         container=container,
         image=job.image,
         workdir=job.workdir,
-        shell=shell,
+        shell=[*prefix, *shell],
+        has_prefix=bool(prefix),
         script=script if spec.command else None,
         has_env=spec.env or job.secrets,
         env=list(spec.env.items()),
