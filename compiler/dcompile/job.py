@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from dcompile.snapshot import Snapshot
 
 GPU: Key = ("resources", "gpu")
+# The keys of a job that a target's section may set again.
+TARGET_OVERRIDES = ("image", "command", "args", "env", "setup")
 
 
 class Arg(NamedTuple):
@@ -162,6 +164,8 @@ class Job:
     sections: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # The job as `dcompile run` starts it, where its `local` section changes anything.
     local: Job | None = None
+    # The job as a target gets it, for each whose section sets any of TARGET_OVERRIDES.
+    variants: Mapping[str, Job] = field(default_factory=dict)
     # The key of the role or section that this view of the job is for. Empty for the job itself.
     scope: Key = ()
     # The ID under which `dcompile submit` sends the job. None if it is merely compiled.
@@ -218,10 +222,29 @@ class Job:
             first += group.replicas
         return tuple(groups)
 
+    @property
+    def grows_on_oom(self) -> bool:
+        return self.on_oom is not None
+
+    @property
+    def has_fetched_secrets(self) -> bool:
+        """Return whether a node must fetch a secret, on a platform that delivers none."""
+        return not all(secret.fetch for secret in self.secrets)
+
+    def memory_key(self, node: int) -> str:
+        """Return the dotted key that sets this node's memory."""
+        group = next(each for each in reversed(self.groups()) if each.first <= node)
+        is_own = group.job.resources.memory != self.resources.memory
+        return f"roles.{group.role}." * is_own + "resources.memory"
+
     def everywhere(self, change: Callable[[Job], Job]) -> Job:
-        """Return the job with `change` applied to it, and to each role's view of it."""
+        """Return the job with `change` applied to it, and to each role's and target's view."""
         roles = {name: role._replace(job=change(role.job)) for name, role in self.roles.items()}
-        return replace(change(self), roles=roles)
+        variants = {name: job.everywhere(change) for name, job in self.variants.items()}
+        return replace(change(self), roles=roles, variants=variants)
+
+    def for_target(self, name: str | None) -> Job:
+        return self.variants.get(name or "", self)
 
     def section(self, name: str) -> Mapping[str, Any]:
         return self.sections.get(name, {})

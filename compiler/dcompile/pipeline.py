@@ -16,13 +16,13 @@ from dcompile.diagnostics.display import CompileError, Diagnostic, in_order
 from dcompile.diagnostics.problems import BadValue, Problem, Refusal
 from dcompile.diagnostics.rulebook import RULES
 from dcompile.diagnostics.wording import closest, shown
-from dcompile.job import Job
+from dcompile.job import TARGET_OVERRIDES, Job
 from dcompile.machines.catalogue import Catalogue
 from dcompile.manifest.bundle import Bundle
 from dcompile.manifest.files import files_of, with_patches
 from dcompile.plan import Plan
 from dcompile.planner import make_plan
-from dcompile.rules import resources, shipping
+from dcompile.rules import other_platform, resources, shipping
 from dcompile.state import state_folder
 from dcompile.targets import Platform, known_target, target
 
@@ -84,20 +84,24 @@ class Compiler:
         loaded = self.with_snapshot(loaded, found)
         outcome = Outcome([], loaded, names)
         found += rules.check_job(loaded.job) if loaded.job else ()
+        found += _check_variants(loaded, names)
         found += shipping.check_requirements(loaded.job) if loaded.job else ()
         if loaded.job and not names:
             found += [*resources.check(loaded.job), *resources.check_gpu_model(loaded.job)]
             found += frameworks.framework(loaded.job.framework).check(loaded.job, None)
         is_valid = not _has_errors([*loaded.composed.problems, *found])
         for name in names if loaded.job else ():
-            found += self._for_target(outcome, loaded, name, is_valid, output)
+            problems = self._for_target(outcome, loaded, name, is_valid, output)
+            found += in_section(loaded, name, problems)
         outcome.diagnostics = self.diagnose(loaded, found)
         return outcome
 
     def with_snapshot(self, loaded: Loaded, problems: list[Problem]) -> Loaded:
         """Give the job its snapshot. A folder is read once, however many jobs ship it."""
         job, project = loaded.job, loaded.project
-        if not job or not job.ship_code or ("code",) in loaded.composed.invalid_keys:
+        if not job or not job.ship_code or job.snapshot:
+            return loaded
+        if ("code",) in loaded.composed.invalid_keys:
             return loaded
         from dcompile.snapshot.take import take  # slow to import, and few jobs need it
 
@@ -140,10 +144,10 @@ class Compiler:
         assert loaded.job
         problems: list[Problem] = []
         writer = target(name)
-        plan = self.plan(loaded.job, writer, loaded, problems)
+        plan = self.plan(loaded.job.for_target(name), writer, loaded, problems)
         if not plan:
             return problems
-        problems += writer.check(plan)
+        problems += (*writer.check(plan), *other_platform.check(plan))
         if not plan.specs[-1].machine and all(problem.rule != "gpu-model" for problem in problems):
             problems += resources.check_gpu_model(loaded.job)
         if is_valid and not _has_errors(problems):
@@ -180,6 +184,30 @@ class Compiler:
 def patched_bundle(plan: Plan, folder: Path) -> Bundle:
     """Have the plan's target render it, and apply the job's patches. Raises Refusal."""
     return with_patches(target(plan.capabilities.name).render(plan, folder), plan.job)
+
+
+def _check_variants(loaded: Loaded, names: Sequence[str]) -> Iterator[Problem]:
+    """Run the job's rules on what the targets' own sections make of it."""
+    variants = loaded.job.variants if loaded.job else {}
+    for name in (name for name in names or variants if name in variants):
+        yield from in_section(loaded, name, rules.check_job(variants[name]))
+        for role, group in variants[name].roles.items():
+            for key in sorted(group.stated & {"image", "command"}):
+                if loaded.composed.root.find((name, key)):
+                    message = f"{name}.{key} replaces the {role}'s own {key} too"
+                    hint = f"choose the {key}s with a config group"
+                    related = ((name, key),)
+                    yield Problem("setting-ignored", ("roles", role, key), message, hint, related)
+
+
+def in_section(loaded: Loaded, name: str, problems: Iterable[Problem]) -> Iterator[Problem]:
+    """Move each problem to the target's section, if that sets the key which it is about."""
+    find = loaded.composed.root.find
+    for problem in problems:
+        key = problem.key
+        is_own = key and key[0] in TARGET_OVERRIDES and find((name, *key))
+        is_local = problem.scope == ("local",) and find(("local", *key))
+        yield replace(problem, scope=(name,)) if is_own and not is_local else problem
 
 
 def _has_errors(problems: Iterable[Problem]) -> bool:

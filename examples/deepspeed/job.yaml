@@ -1,6 +1,6 @@
 name: digits-deepspeed
 description: ZeRO stage 2 on scikit-learn's handwritten digits.
-image: ghcr.io/acme/digits-deepspeed:1.0 # holds train.py, torch, deepspeed and scikit-learn
+image: docker.io/acme/digits-deepspeed:1.0 # holds train.py, torch, deepspeed and scikit-learn
 framework: deepspeed
 nodes: 2
 command: python train.py

@@ -5,7 +5,7 @@ defaults:
 
 name: digits-${params.stage}
 description: A small convolutional network on scikit-learn's handwritten digits.
-image: ghcr.io/acme/digits:1.0 # build it from the Dockerfile beside this file
+image: docker.io/acme/digits:1.0 # build it from the Dockerfile beside this file
 command: python train.py
 args:
   lr: 3e-3

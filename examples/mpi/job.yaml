@@ -1,6 +1,6 @@
 name: digits-mpi
 description: Softmax regression on scikit-learn's handwritten digits, with gradients summed over MPI.
-image: ghcr.io/acme/digits-mpi:1.0 # holds train.py, mpich, mpi4py, scikit-learn and sshd
+image: docker.io/acme/digits-mpi:1.0 # holds train.py, mpich, mpi4py, scikit-learn and sshd
 framework: mpi
 nodes: 2
 command: python -m mpi4py train.py # so that an exception in one rank ends the others

@@ -1,6 +1,6 @@
 name: digits-tensorflow
 description: A chief, a worker and a parameter server on scikit-learn's handwritten digits.
-image: ghcr.io/acme/digits-tensorflow:1.0 # holds train.py, tensorflow and scikit-learn
+image: docker.io/acme/digits-tensorflow:1.0 # holds train.py, tensorflow and scikit-learn
 framework: tensorflow
 nodes: 2
 roles:

@@ -90,7 +90,7 @@ ray-ports: {severity: warning, target: vertex, job: "framework: ray\nnodes: 2\ne
 ray-unauthenticated: {severity: warning, job: "framework: ray\nk8s: {kind: job}"}
 role: {job: "roles:\n  parameter_server: {replicas: 2}"}
 role-shares-nodes: {severity: warning, target: azureml, job: "framework: tensorflow\nroles:\n  parameter_server: {replicas: 1}"}
-secret: {target: vertex, job: "secrets: {HF_TOKEN: hf}"}
+secret: {job: "secrets: {HF_TOKEN: HF_Token}"}
 setting-ignored: {severity: warning, job: "ray: {port: 6380}"}
 skipped-pool: {severity: warning, target: vertex, job: "framework: tensorflow\nroles:\n  evaluator: {replicas: 1}"}
 suspicious-word: {severity: warning, job: "args: [--lr 3e-4]"}
@@ -123,3 +123,13 @@ skipped-folder:
   files: {dcompile.yaml: "jobs: [job.yaml, 'team/*.yaml']\ntargets: [k8s]"}
   links: {team: ../gone}
   command: [build]
+interconnect: {target: azureml, job: "nodes: 4\ninterconnect: fast\nresources: {gpu: 'A100:4'}"}
+fabric-unused: {severity: warning, job: "nodes: 16\nresources: {gpu: 'H100:8'}\nk8s: {provider: eks}"}
+grace-ignored: {severity: warning, target: azureml, job: "grace: 5m"}
+head-too-small: {severity: warning, job: "framework: ray\nroles:\n  head:\n    resources: {memory: 400Mi}"}
+host-network: {severity: warning, job: "nodes: 2\nk8s:\n  pod_patch:\n    spec: {hostNetwork: true}"}
+machine-availability: {severity: warning, target: vertex, job: "resources: {gpu: 'H100:2'}"}
+other-platform: {severity: warning, target: vertex, job: "env: {FI_PROVIDER: efa}"}
+queue-unsupported: {severity: warning, job: "framework: ray\nnodes: '2:4'\nk8s: {queue: research}"}
+secret-identity: {severity: warning, target: vertex, job: "secrets: {HF_TOKEN: hf}"}
+timeout-too-long: {severity: warning, target: azureml, job: "timeout: 30d"}

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.support.folder import ROOT
+
 PROJECT = Path(__file__).with_name("v1") / "project"
 RENDERED = (PROJECT / "rendered/.dcompile-files").read_text("utf-8").splitlines()[1:]
 IMPORTABLE = [
@@ -15,10 +17,23 @@ IMPORTABLE = [
     for name in RENDERED
     if name.endswith((".yaml", "/hostfile")) and name != "k8s/on-trainjob/manifest.yaml"
 ]
+WATCH = {line.strip() for line in (ROOT / "templates/k8s/watch.py").read_text("utf-8").splitlines()}
 # By a pattern of file names, the words that may come and go.
 CORRECTIONS = {
     # Output is unbuffered, and accelerate forms a group on CPUs.
     "": "PYTHONUNBUFFERED ACCELERATE_USE_CPU 1 true export name value -x - : = ;",
+    # A guard passes SIGTERM on, and waits for the program.
+    ".": "sh bash -c -o pipefail trap TERM USR1 kill wait exit 143 exec echo read -r status tee 0 6 7 2 dev null / $ ! @ ? & | > ( ) [ ]",
+    "hostfile/": "for SECONDS do sleep done -KILL -- job 30 0.2 <",
+    # Shared memory is more than 2 GB.
+    "azureml/": "shm_size 14g 32g 220g 950g",
+    # Karpenter neither chooses spot nor moves a pod.
+    "k8s/": "annotations karpenter.sh do-not-disrupt affinity nodeAffinity requiredDuringSchedulingIgnoredDuringExecution "
+    "nodeSelectorTerms matchExpressions key capacity-type operator NotIn values spot",
+    # Only a crash costs a restart.
+    "k8s/(full|on-jobset|on-trainjob)": "action Ignore onExitCodes In 75 all 3 30 DCOMPILE_WATCH 29499 full-0.full on-jobset-node-0-0.on-jobset on-trainjob-node-0-0.on-trainjob",
+    # pyxis mounts the GPUs' driver.
+    "slurm/full": "NVIDIA_VISIBLE_DEVICES all NVIDIA_DRIVER_CAPABILITIES compute utility video",
     # Ray's head is told the workers' process count.
     "k8s/head-": "NPROC_PER_NODE 8",
 }
@@ -34,8 +49,24 @@ def files_of(folder):
     return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
 
 
+def is_of_a_program(name, line):
+    """Whether a line is of the pods' watch, of the wait for an MPIJob's host names, or a new comment."""
+    return line.startswith("# pyxis reads") or (
+        name.startswith("k8s/")
+        and (
+            line in WATCH
+            or any(line == each.partition("  # ")[0] for each in WATCH)
+            or re.search("create_server|no python3|^shift 6|/etc/mpi/hostfile|getent|^done$", line)
+        )
+    )
+
+
 def changes(name, released, today):
     """The runs of words that differ, other than the corrected ones."""
+    today = "\n".join(line for line in today.split("\n") if not is_of_a_program(name, line.strip()))
+    today = re.sub(r'"?sh"?,\s+"-c",\s+"trap .*? TERM; \\"\$@\\" & wait \$!",\s+"?sh"?,', "", today)
+    if name == "sagemaker/full/request.json":  # whose script is cut into pieces of one length
+        released, today = (re.sub(r'",\n {6}"(?=.{30})', "", text) for text in (released, today))
     old, new = (re.findall(r"[\w.-]+|[^\s\"',{}\\]", text) for text in (released, today))
     matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
     found = [old[a:b] + new[c:d] for tag, a, b, c, d in matcher.get_opcodes() if tag != "equal"]

@@ -190,5 +190,5 @@ mount:
 secret:
   - {job: "secrets: {T: My_Secret}"}
   - {target: hostfile, job: "secrets: {T: hf_abcdefghijklmnopqrstuvwxyzABCDEFGH}", says: itself}
-  - {target: vertex, job: "secrets: {T: {name: t, fetch: self}}", says: vertex.project}
-  - {target: azureml, job: "secrets: {T: {name: t, fetch: self}}", says: key_vault}
+  - {target: vertex, job: "secrets: {T: {name: t, fetch: self}}\nvertex: {service_account: a@b.io}", says: vertex.project}
+  - {target: azureml, job: "secrets: {T: t}\nazureml: {identity: managed}", says: key_vault}

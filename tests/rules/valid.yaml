@@ -14,7 +14,7 @@
 - "setup: |\n  case $1 in\n    --a) echo \\${1:-'x'} ;;\n  esac\n  diff <(ls) - <<<a"
 - "env: {A: 1}\ncommand: [bash, -c, 'echo $A']"
 - "args: {price: $5, ticker: $AAPL, about: ~4, pattern: '^a.*$', rank: $RANK}"
-- "image: localhost:5000/a_b/c.d:V1.0-rc@sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
+- "image: us-docker.pkg.dev/a_b/c.d:V1.0-rc@sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 - "framework: PyTorch\nnodes: '2'\nspot: off\nshell: SH\nversion: 1\ntimeout: 12 hours"
 - "nodes: {min: 2, max: 2}\nresources:\nenv:\nlabels: {empty: '', gone: null}"
 - "nproc_per_node: 4\nresources: {gpu: 0, cpu: 500m}"

@@ -20,7 +20,7 @@ from dcompile.cli import main
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / "tests" / "programs"
-BASE = {"name": "demo", "image": "acme.io/train:1", "command": "python train.py"}
+BASE = {"name": "demo", "image": "acme/train:1", "command": "python train.py"}
 SAGEMAKER = {"role": "arn:aws:iam::111122223333:role/r", "output_path": "s3://acme/out"}
 DCOMPILE = [sys.executable, "-m", "dcompile"]
 

@@ -13,10 +13,10 @@ def test_a_plain_job_gives_a_short_manifest(folder):
     assert "ttlSecondsAfterFinished" not in text
 
 
-def test_a_restart_costs_one_failure_for_each_pod(folder):
+def test_a_restart_costs_one_failure(folder):
     folder.job(nodes=3)
     limits = [folder.document("k8s", f"max_restarts={n}")["spec"]["backoffLimit"] for n in (0, 2)]
-    assert limits == [0, 6]
+    assert limits == [0, 2]
 
 
 def test_resources(folder):

@@ -118,6 +118,7 @@ CONTEXT = {
         "azureml": {"key_vault": "vault"},
     },
     "image": {"slurm": {"container": "pyxis"}},
+    "slurm.image": {"slurm": {"container": "pyxis"}},
     "k8s.provider": {"resources": {"gpu": "T4"}},
     "k8s.gpu_resource": {"resources": {"gpu": 1}},
     "vertex.reduction_servers.": {
@@ -146,6 +147,7 @@ NOWHERE = ("version", "params", "targets", "ignore", "local", "sweep", "mounts.*
 NOT_ON = {
     "description": ["sagemaker"],  # which has no place for one
     "image": ["hostfile"],
+    "interconnect": ["hostfile", "slurm"],  # where the site provides it
     "hosts": [target for target in TARGETS if target != "hostfile"],
     "sagemaker.region": ["sagemaker"],  # which is in the submit command, and JSON has no header
     "secrets.*.key": [target for target in TARGETS if target != "k8s"],

@@ -194,7 +194,7 @@ def test_a_role_has_its_own_placement_and_patches(folder):
     assert worker["nodeSelector"].keys() ^ chief["nodeSelector"].keys() == {"on", "big"}
     assert [(c["image"], c.get("tty"), "securityContext" in c) for c in containers(spec)] == [
         ("b:2", True, True),
-        ("acme.io/train:1", None, True),
+        ("acme/train:1", None, True),
     ]
 
 

@@ -147,7 +147,7 @@ def mounts(count, **more):
         ({"mounts": mounts(21)}, "mount", "mounts.M20.uri"),
         ({"mounts": mounts(2, writable=True)}, "mount", "mounts.M1.uri"),
         ({"mounts": mounts(1, path="/data")}, "mount", "mounts.M0.path"),
-        ({"secrets": {"A": "a"}}, "secret", "secrets.A"),
+        ({"secrets": {"A": "a b"}}, "secret", "secrets.A"),
         ({"secrets": {"A": {"name": "a b", "fetch": "self"}}}, "secret", "secrets.A"),
         ({"framework": "mpi", "nodes": 2}, "unsupported", "framework"),
     ],

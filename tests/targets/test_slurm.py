@@ -52,7 +52,7 @@ def test_directives(folder, keys, expected):
 def test_pyxis(folder):
     words = srun_words(folder, mounts=MOUNTS, secrets={"TOKEN": "t"}, slurm={"srun_args": ["-l"]})
     assert words == [
-        "--container-image=acme.io#train:1",
+        "--container-image=acme/train:1",
         "--container-mounts=/data/a b:/data/a b:ro,/scratch:/out",
         "--container-env=MASTER_ADDR,MASTER_PORT,TOKEN",
         "-l",
@@ -64,7 +64,7 @@ def test_apptainer(folder):
         folder, mounts=MOUNTS, resources={"gpu": 1}, slurm={"container": "apptainer"}
     )
     binds = ["--bind=/data/a b:/data/a b:ro", "--bind=/scratch:/out"]
-    assert words == ["apptainer", "exec", "--nv", *binds, "docker://acme.io/train:1"]
+    assert words == ["apptainer", "exec", "--nv", *binds, "docker://acme/train:1"]
     assert "--rocm" in srun_words(
         folder, resources={"gpu": "MI250"}, slurm={"container": "apptainer"}
     )

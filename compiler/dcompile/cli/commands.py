@@ -25,7 +25,7 @@ COMMANDS = {
     "status": "list the live local runs, or say how a submitted job is doing",
     "logs": "print a submitted job's output",
     "cancel": "stop a submitted job, and remove what was created for it",
-    "resize": "change a live run's nodes, processes or resources",
+    "resize": "change a live job's nodes, processes or resources",
     "explain": "show where each value comes from, and what each node runs",
     "hostfile": "inside a running job, write a DeepSpeed hostfile",
     "import": "turn a platform's manifest into a job",

@@ -124,7 +124,8 @@ def _plan(plan: Plan, secrets: Sequence[str]) -> Iterator[str]:
 def _machine(machine: Machine) -> str:
     sizes = [f"{machine.cpus:g} vCPUs", gib_text(machine.memory)] if machine.cpus else ["unknown"]
     sizes += [f"{machine.model}:{machine.gpus}"] if machine.gpus else []
-    return f"  machine: {machine.name} ({', '.join(sizes)})\n  why: {machine.reason}"
+    sizes += [f"{machine.fabric}:{machine.adapters}"] if machine.fabric else []
+    return f"  machine: {machine.name or 'any'} ({', '.join(sizes)})\n  why: {machine.reason}"
 
 
 def _node_lines(plan: Plan) -> Iterator[str]:

@@ -15,7 +15,7 @@ from dcompile.config.schema.targets import clouds
 from dcompile.config.workspace import Workspace
 from dcompile.diagnostics.problems import BadValue
 from dcompile.diagnostics.wording import choose_from, listing
-from dcompile.machines.catalogue import DATE, Catalogue, Machine
+from dcompile.machines.catalogue import DATE, PROVIDERS, Catalogue, Machine
 from dcompile.values import accelerators
 from dcompile.values.units import gib_text
 
@@ -24,6 +24,7 @@ EXAMPLE = "dcompile machines --target vertex --gpu H100"
 _NOTES = {
     "cannot-train": "cannot train",
     "unconfirmed": "unconfirmed, only if pinned",
+    "fallback": "only if no other fits",
     "special": "only if pinned",
     "part-gpu": "part of a GPU, only if pinned",
 }
@@ -31,21 +32,26 @@ _NOTES = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--target", type=target_word, metavar="T", help=f"only this cloud: {', '.join(clouds())}"
+        "--target",
+        type=target_word,
+        metavar="T",
+        help=f"only this cloud: {', '.join(clouds())}; or k8s",
     )
     parser.add_argument("--gpu", metavar="MODEL", help="only this GPU, such as A100, H100:8 or 0")
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.target and args.target not in clouds():
-        raise UsageError(f"{args.target} runs on your own machines; use {listing(clouds())}")
+    if args.target not in (None, "k8s", *clouds()):
+        choices = listing([*clouds(), "k8s"])
+        raise UsageError(f"{args.target} runs on your own machines; use {choices}")
     project = Workspace().project(Path.cwd())
     catalogue = Catalogue(project.machines if project else None)
-    machines = {cloud: catalogue.rows(cloud) for cloud in clouds() if args.target in (None, cloud)}
+    names = PROVIDERS if args.target == "k8s" else [args.target] if args.target else clouds()
+    machines = {name: catalogue.rows(name) for name in names}
     if args.gpu:
         machines = _with_gpu(machines, args.gpu)
     rows = [(cloud, *row) for cloud, each in machines.items() for row in _rows(each)]
-    print_table(("target", "machine", "vCPUs", "memory", "GPU", "counts", "note"), rows)
+    print_table(("target", "machine", "vCPUs", "memory", "GPU", "counts", "fabric", "note"), rows)
     print(f"catalogue of {DATE}", file=sys.stderr)
     return 0
 
@@ -84,5 +90,6 @@ def _rows(machines: Sequence[Machine]) -> Iterator[tuple[str, ...]]:
             gib_text(machine.memory),
             machine.model or "",
             counts,
+            f"{machine.fabric}:{machine.adapters}" if machine.fabric else "",
             note,
         )

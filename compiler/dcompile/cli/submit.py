@@ -21,7 +21,9 @@ from dcompile.diagnostics.wording import listing
 from dcompile.project.batch import Batch
 from dcompile.remote.records import Record
 from dcompile.remote.requests import Requests
+from dcompile.remote.resize import OnOom
 from dcompile.remote.send import Sender, commands
+from dcompile.remote.source import Origin
 from dcompile.runner.console import say
 from dcompile.submission.calls import PlatformError
 from dcompile.targets import TARGETS
@@ -50,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     path, overrides = options.one_job(args.words)
     if len(set(args.target)) != 1:
         raise UsageError(f"give one --target: {listing(TARGETS)}")
-    compiler, target = options.compiler_for(args), args.target[0]
+    compiler, target = options.compiler_for(args, keep_jobs=True), args.target[0]
     batch = Batch(compiler, overrides, [target], multirun=args.multirun, keep_files=False)
     results = batch.compile([path])
     # That rule is about the folder that a platform uploads when its file is submitted by hand.
@@ -67,8 +69,17 @@ def run(args: argparse.Namespace) -> int:
         say("nothing was submitted")
         return INVALID
     with tempfile.TemporaryDirectory(prefix="dcompile-") as scratch:
-        sent = _send(Requests(compiler, target, Path(scratch).resolve()), jobs, args.follow)
-    return follow_jobs(sent) if args.follow else 0
+        origins = (Origin(path, overrides, args.multirun, each.point, each.of) for each in results)
+        requests = Requests(compiler, target, Path(scratch).resolve())
+        sent = _send(requests, list(zip(jobs, origins, strict=True)), args.follow)
+    if not args.follow:
+        return 0
+    by_id = {record.id: each.job for record, each in zip(sent, jobs, strict=True) if each.job}
+    on_oom = OnOom(compiler, by_id, say)
+    try:
+        return follow_jobs(sent, on_oom=on_oom)
+    finally:
+        on_oom.advise()
 
 
 def _print_commands(requests: Requests, jobs: Sequence[Loaded]) -> None:
@@ -86,7 +97,7 @@ def _is_confirmed(count: int, target: str) -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def _send(requests: Requests, jobs: Sequence[Loaded], follow: bool) -> list[Record]:
+def _send(requests: Requests, jobs: Sequence[tuple[Loaded, Origin]], follow: bool) -> list[Record]:
     sent = []
 
     def announce(record: Record) -> None:

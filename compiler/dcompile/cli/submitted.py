@@ -6,6 +6,7 @@ import argparse
 import re
 import signal
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from dcompile.diagnostics.wording import closest, shown
 from dcompile.remote import records
@@ -15,6 +16,9 @@ from dcompile.runner.console import say
 from dcompile.runner.control import Message, live_runs
 from dcompile.submission.calls import PlatformError
 from dcompile.submission.jobs import Line
+
+if TYPE_CHECKING:
+    from dcompile.remote.resize import OnOom
 
 ID_HELP = "an ID that `submit` printed, or a job's name for its latest ID"
 
@@ -58,7 +62,9 @@ def print_line(line: Line, job: str | None = None) -> None:
     print(prefix + re.sub(r"\r(?=.)", lambda _: f"\r{prefix}", line.text), flush=True)
 
 
-def follow_jobs(jobs: Sequence[Record], node: int | None = None) -> int:
+def follow_jobs(
+    jobs: Sequence[Record], node: int | None = None, on_oom: OnOom | None = None
+) -> int:
     """Print the jobs' output until they end, and return the exit status. Ctrl-C detaches."""
 
     def show(record: Record, line: Line) -> None:
@@ -67,7 +73,7 @@ def follow_jobs(jobs: Sequence[Record], node: int | None = None) -> int:
     # So that a `kill` also ends the programs that stream the logs.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return int(not follow([Logs(record, node, say) for record in jobs], show, say))
+        return int(not follow([Logs(record, node, say) for record in jobs], show, say, on_oom))
     except (KeyboardInterrupt, BrokenPipeError):
         for record in (records.load(each.id) or each for each in jobs):
             if not record.state:

@@ -65,6 +65,7 @@ def launch(job: Job, context: LaunchContext) -> Launch:
         env=_NO_SHARED_STORE if restarts or job.min_nodes else {},
         before_setup=config,
         launcher=launcher,
+        signals_groups=True,
         each=_OWN_STORE if restarts and not capabilities.network.dynamic_rendezvous else (),
     )
 

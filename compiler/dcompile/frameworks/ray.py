@@ -14,10 +14,12 @@ from dcompile.plan.launch import Launch, LaunchContext
 from dcompile.plan.needs import Needs, Rendezvous, Start
 from dcompile.shell.script import Exec, export
 from dcompile.shell.words import Var, Word, join, literal
+from dcompile.values.units import GIB, gib_text
 
 NEEDS = Needs(Rendezvous.RAY, roles=("chief", "head"), reads=("ray",), elastic=True, daemons=True)
 
 TOKEN, _MODE = "RAY_AUTH_TOKEN", "RAY_AUTH_MODE"
+_LEAST_FOR_HEAD = 2 * GIB
 _WORKER_PORTS = range(10002, 20000)
 _HEAD_IS_UP = 'ray health-check --address="$RAY_ADDRESS" >/dev/null 2>&1'
 AWAIT_HEAD = f"until {_HEAD_IS_UP}; do sleep 2; done"
@@ -34,7 +36,7 @@ def launchable(job: Job, capabilities: Capabilities) -> bool:
 
 def prefers_launcher(job: Job) -> bool:
     """Return true if the nodes need preparing, which a native start does on the head alone."""
-    return job.has_setup or job.ship_code
+    return job.has_setup or job.ship_code or job.has_fetched_secrets or job.interconnect == "fast"
 
 
 def launch(job: Job, context: LaunchContext) -> Launch:
@@ -88,8 +90,9 @@ def _own(job: Job, key: str) -> tuple[Word, ...]:
 
 
 def _has_token(job: Job, capabilities: Capabilities) -> bool:
-    delivered = capabilities.features.delivers_secrets and any(
-        s.variable == TOKEN for s in job.secrets
+    delivered = any(
+        secret.variable == TOKEN and (capabilities.features.delivers_secrets or not secret.fetch)
+        for secret in job.secrets
     )
     return capabilities.network.gives_token or delivered or TOKEN in job.env
 
@@ -108,16 +111,13 @@ def check(job: Job, plan: Plan | None) -> Iterator[Problem]:
     # A local run picks free ports.
     if not plan or plan.capabilities.name != "local":
         yield from _port_collisions(job, plan)
+        yield from _small_head(job)
     if not plan:
         return
     capabilities, key = plan.capabilities, ("framework",)
     if not _has_token(job, capabilities) and _MODE not in job.env:
         message = f"Ray runs without authentication on {capabilities.title}"
-        hint = (
-            f"anyone who reaches its ports can run code; set env.{_MODE} to disabled to accept that"
-        )
-        if capabilities.features.delivers_secrets:
-            hint = f"add {TOKEN} to secrets"
+        hint = f"add {TOKEN} to secrets; or, to accept it, set env.{_MODE} to disabled"
         yield Problem("ray-unauthenticated", key, message, hint, (("secrets",),))
     if not capabilities.network.open_ports and plan.started_nodes > 1:
         message = f"Ray opens many ports, and {capabilities.title} documents only one between nodes"
@@ -127,6 +127,14 @@ def check(job: Job, plan: Plan | None) -> Iterator[Problem]:
     ):
         message = f"{capabilities.title} uses the Ray that is installed, so ray.version is ignored"
         yield Problem("setting-ignored", ("ray", "version"), message)
+
+
+def _small_head(job: Job) -> Iterator[Problem]:
+    head = job.groups()[0].job
+    if 0 < (head.resources.memory or 0) < _LEAST_FOR_HEAD:
+        message = "Ray's own servers may run out of this memory on the head"
+        hint = f"give the head at least {gib_text(_LEAST_FOR_HEAD)}"
+        yield Problem("head-too-small", ("resources", "memory"), message, hint, scope=head.scope)
 
 
 def _port_collisions(job: Job, plan: Plan | None) -> Iterator[Problem]:

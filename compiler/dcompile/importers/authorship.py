@@ -12,10 +12,13 @@ from dcompile.manifest.draft import Data, JobDraft, PoolDraft
 from dcompile.manifest.fields import ReadLog
 from dcompile.plan.node_env import PEERS
 from dcompile.shell.analysis.parsed import unwrapped
+from dcompile.shell.stopping import Guard, without_filter_functions
+from dcompile.shell.words import join
 
 # How today's output differs from a release's. tests/released fails if a difference is missing.
 _ADDED_SINCE_1 = ("PYTHONUNBUFFERED", "ACCELERATE_USE_CPU")
 _CORRECTED_SINCE_1 = {"ray": ("NPROC_PER_NODE",)}
+_GUARDS_SINCE_1 = [join(Guard(False, True).prefix(shell)) for shell in ("bash", "sh")]
 _VALUE = r"""(?:'[^']*'|"[^"]*"|[^\s;'"])*"""
 
 
@@ -43,9 +46,12 @@ def _shape(draft: JobDraft) -> object:
 def _words(pool: PoolDraft, ignored: tuple[str, ...]) -> list[str]:
     """Return the script without its layout, and without the code that passes on these variables."""
     names = "|".join(map(re.escape, ignored))
-    script = unwrapped(pool.line)[1]
+    script = without_filter_functions(unwrapped(pool.line)[1])
     script = re.sub(rf"\bexport (?:{names})={_VALUE};?|(?<= )-x (?:{names})\b", "", script)
-    return script.replace("\\\n", " ").split()
+    script = " ".join(script.replace("\\\n", " ").split())
+    for guard in _GUARDS_SINCE_1:
+        script = script.replace(guard, "")
+    return script.split()
 
 
 def _added_exports(pool: PoolDraft) -> set[str]:

@@ -53,6 +53,14 @@ def _capabilities() -> Iterator[Capabilities]:
             yield target(name).capabilities(form, frameworks.needs_of(form))
 
 
+def _fetching() -> Iterator[tuple[Step, ...]]:
+    for name in readers():
+        for settings in ({}, {"identity": "user_identity"}):
+            job = replace(_PROBE, sections={name: settings})
+            store = target(name).capabilities(job, frameworks.needs_of(job)).features.secret_store
+            yield from [store.fetch({_ANY: _ANY})] if store else ()
+
+
 def _launch(job: Job, start: Start = Start.LAUNCHER, first: int = 0) -> Launch:
     context = LaunchContext(Capabilities(_ANY, _ANY), start, first, job.groups(), ())
     return frameworks.framework(job.framework).launch(job, context)
@@ -71,6 +79,7 @@ def phrases() -> list[tuple[str, Phrase]]:
     ]
     runs += [
         ("requirements", installation(replace(_PROBE, requirements=_WANTED), Packages.IMAGE)),
+        *(("secrets", steps) for steps in _fetching()),
         ("restarts", _launch(_PROBE).each),
         ("deepspeed", _launch(replace(_PROBE, sections=config)).before_setup),
         ("tensorflow", _launch(replace(_PROBE, framework="tensorflow")).before_setup),

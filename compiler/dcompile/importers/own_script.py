@@ -15,6 +15,7 @@ from dcompile.shell.analysis.parsed import ParsedScript, entered, exported, unwr
 from dcompile.shell.analysis.statements import Statement, plain_text, source_of, statements, typed
 from dcompile.shell.parse import read_shell
 from dcompile.shell.script import export
+from dcompile.shell.stopping import unguarded, without_filter_functions
 from dcompile.shell.words import RESERVED, is_inert, quote, text_in, variables_in
 
 _BRANCH = re.compile(r'(?:if|elif) \[ "\$NODE_RANK" -lt ([0-9]{1,9}) \]')
@@ -33,7 +34,7 @@ class ScriptContext:
 def read_own(line: str, context: ScriptContext) -> list[tuple[int | None, ParsedScript]]:
     """Return, for each range of nodes, the rank at which it ends and the script that it runs."""
     shell, script, _ = unwrapped(line)
-    run = statements(script) or []
+    run = statements(without_filter_functions(script)) or []
     reads = []
     branches = _branches(run)
     for end, branch in branches or [(None, run)]:
@@ -101,6 +102,10 @@ class _Reader:
         for each in run if kind == "requirements" else ():
             if each.words[:1] == ("printf",):
                 self.run.sections["requirements"] = [*map(plain_text, each.words[2:])]
+        if kind == "secrets":
+            words = shlex.split(run[0].text.removesuffix(")").partition("$(")[2])[4:]
+            pairs = (word.partition("=") for word in words)
+            self.run.sections["secrets"] = {n: at.removeprefix("secrets/") for n, _, at in pairs}
         for word in (w for each in run for w in each.words if kind == "deepspeed" and "{" in w):
             with suppress(ValueError, RecursionError):
                 self.run.sections["deepspeed"] = {"config": json.loads(plain_text(word) or "")}
@@ -189,12 +194,14 @@ class _Reader:
             return
         self.run.launched = launched
         self.run.env |= launched.env
-        shell, script, _ = unwrapped(" ".join(launched.program))
+        texts = [plain_text(word) or "" for word in launched.program]
+        program = launched.program[len(texts) - len(unguarded(texts)) :]
+        shell, script, _ = unwrapped(" ".join(program))
         if shell:
             self.compact = True
-            self.read(statements(script) or [], shell, outer=False)
+            self.read(statements(without_filter_functions(script)) or [], shell, outer=False)
         else:
-            self.run.words = launched.program
+            self.run.words = program
 
 
 def _is_exec(statement: Statement, shell: str | None) -> bool:

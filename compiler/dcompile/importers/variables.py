@@ -15,9 +15,11 @@ from dcompile.importers.arguments import job_text
 from dcompile.importers.groups import GroupDraft, is_generated
 from dcompile.job import Job
 from dcompile.manifest.draft import COMPLETION_INDEX, Data, JobDraft
+from dcompile.planner.defaults import SHUTDOWN_TIMEOUT
 from dcompile.shell.analysis.launcher_line import TORCHRUN_VARIABLES
 from dcompile.shell.script import export
 from dcompile.shell.words import RESERVED, Var, Word, text_in
+from dcompile.values.units import duration_text
 
 # Under `custom`, dcompile sets these to what they meant in the manifest.
 _NODE_VARIABLES = ("NNODES", "NPROC_PER_NODE", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT")
@@ -35,7 +37,9 @@ def sort_variables(draft: JobDraft, group: GroupDraft, known: Collection[str]) -
         is_added = past_users and generated.is_added(name, word, bool(group.gpus))
         if is_added or name in draft.job.get("mounts", {}):
             continue
-        if past_users and name.endswith("_SECRET") and _ADDRESS.fullmatch(text):
+        if past_users and name == SHUTDOWN_TIMEOUT and re.fullmatch("[1-9][0-9]{0,6}", text):
+            draft.job["grace"] = duration_text(int(text))
+        elif past_users and name.endswith("_SECRET") and _ADDRESS.fullmatch(text):
             found["secrets"][name.removesuffix("_SECRET")] = {"name": text, "fetch": "self"}
         elif is_credential(name, text):
             found["secrets"][name] = _unnamed_secret(draft)
@@ -84,9 +88,8 @@ def _portable(group: GroupDraft, known: Collection[str]) -> dict[str, Word]:
     }
 
 
-def _unnamed_secret(draft: JobDraft) -> Data | str:
+def _unnamed_secret(draft: JobDraft) -> str:
     """Return a secret for the user to name, and ask for its store if the target needs one."""
-    if not draft.secret_store:
-        return MISSING
-    draft.job.setdefault(draft.target, {}).setdefault(draft.secret_store, MISSING)
-    return {"name": MISSING, "fetch": "self"}
+    if draft.secret_store:
+        draft.job.setdefault(draft.target, {}).setdefault(draft.secret_store, MISSING)
+    return MISSING

@@ -14,18 +14,22 @@ from dcompile.values.accelerators import NO_ACCELERATOR, Accelerator, parse_gpu
 
 # End dates are compared with this, never with the clock, so that output does not change by itself.
 DATE = "2026-08-22"
+# The providers of Kubernetes, and for two of them the target that has the same machines.
+PROVIDERS = ("eks", "gke", "aks")
+_SAME_AS = {"gke": "vertex", "aks": "azureml"}
 
 
 class Machine(NamedTuple):
     """One machine type with one set of accelerators."""
 
-    name: str
+    name: str  # empty if any of several alike will do
     cpus: float
     memory: int
     accelerator: Accelerator = NO_ACCELERATOR
     # The platform's name for the accelerator, where a job has to give it.
     accelerator_type: str = ""
-    # With a status it is never picked: cannot-train, unconfirmed, part-gpu, special, unknown.
+    # A fallback is picked only if no other fits. With any other status it is never picked:
+    # cannot-train, unconfirmed, part-gpu, special, unknown.
     status: str = ""
     ends: str = ""  # the date of its retirement
     disk_gb: int = 0  # the size of its own disks, where those set a limit
@@ -55,7 +59,7 @@ class Machine(NamedTuple):
 
     @property
     def pickable(self) -> bool:
-        return not self.status and not self.retired
+        return self.status in ("", "fallback") and not self.retired
 
     def with_count(self, count: int) -> Machine:
         """Return a copy with `count` accelerators, for a job that gets only part of the machine."""
@@ -72,7 +76,8 @@ class Catalogue:
     def rows(self, cloud: str) -> tuple[Machine, ...]:
         if cloud not in self._rows:
             built_in = _built_in(cloud)
-            added = [_added_row(row, built_in) for row in self._added.get(cloud, ())]
+            stated = self._added.get(_SAME_AS.get(cloud, cloud), ())
+            added = [_added_row(row, built_in) for row in stated]
             replaced = {machine.name.lower() for machine in added}
             self._rows[cloud] = (*added, *(m for m in built_in if m.name.lower() not in replaced))
         return self._rows[cloud]
@@ -86,7 +91,13 @@ def accelerator_for(model: str, rows: Sequence[Machine]) -> str:
 
 @cache
 def _built_in(cloud: str) -> tuple[Machine, ...]:
-    return read_rows(Path(__file__).with_name(f"{cloud}.csv").read_text("utf-8"))
+    if cloud in _SAME_AS:
+        return tuple(row for row in _built_in(_SAME_AS[cloud]) if row.status != "cannot-train")
+    rows = read_rows(Path(__file__).with_name(f"{cloud}.csv").read_text("utf-8"))
+    if cloud != "eks":
+        return rows
+    plain = (row for row in _built_in("sagemaker") if not row.gpus)
+    return *rows, *(row._replace(name=row.name.removeprefix("ml.")) for row in plain)
 
 
 def read_rows(text: str) -> tuple[Machine, ...]:
@@ -115,4 +126,7 @@ def _added_row(row: Mapping[str, Any], built_in: Sequence[Machine]) -> Machine:
     named = row.get("accelerator_type") or (
         accelerator_for(gpu.model, built_in) if gpu.model else ""
     )
-    return Machine(row["name"], units.cpus(row["cpu"]), units.size(row["memory"]), gpu, named)
+    machine = Machine(row["name"], units.cpus(row["cpu"]), units.size(row["memory"]), gpu, named)
+    if "fabric" not in row:
+        return machine
+    return machine._replace(fabric=row["fabric"], adapters=row.get("adapters", gpu.count or 1))

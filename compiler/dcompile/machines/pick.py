@@ -50,7 +50,9 @@ def pick(cloud: Cloud, resources: Resources) -> Machine:
     if gpu.count and not gpu.model:
         raise _needs_model(cloud, gpu, cloud.rows)
     rows = [
-        row for row in cloud.rows if row.gpus == gpu.count and row.pickable and _has(row, gpu.model)
+        row
+        for row in cloud.rows
+        if row.gpus == gpu.count and row.pickable and has_model(row, gpu.model)
     ]
     if not rows:
         raise _no_such_gpus(cloud, gpu)
@@ -59,6 +61,7 @@ def pick(cloud: Cloud, resources: Resources) -> Machine:
         raise _too_small(cloud, resources, rows)
     share = max(1, gpu.count)
     cpus, memory = resources.cpu or DEFAULT_CPUS * share, resources.memory or DEFAULT_MEMORY * share
+    large = [row for row in large if row.status != "fallback"] or large
     best = min(
         large, key=lambda m: (bool(m.ends), not _holds(m, cpus, memory), m.cpus, m.memory, m.name)
     )
@@ -72,7 +75,7 @@ def describe(machine: Machine) -> str:
     return f"{machine.name} with {machine.model}:{machine.gpus}" if machine.gpus else machine.name
 
 
-def _has(machine: Machine, model: str | None) -> bool:
+def has_model(machine: Machine, model: str | None) -> bool:
     return model is None or machine.model == model or machine.model in accelerators.variants(model)
 
 
@@ -93,7 +96,7 @@ def _needs_model(cloud: Cloud, gpu: Accelerator, rows: Iterable[Machine]) -> Ref
 
 def _no_such_gpus(cloud: Cloud, gpu: Accelerator) -> Refusal:
     model = gpu.model or ""
-    rows = [row for row in cloud.rows if row.gpus and _has(row, model)]
+    rows = [row for row in cloud.rows if row.gpus and has_model(row, model)]
     counts = sorted({row.gpus for row in rows if row.pickable})
     special = [row.name for row in rows if row.gpus == gpu.count and row.status == "special"]
     if special:
@@ -182,12 +185,12 @@ def _with_gpus(cloud: Cloud, resources: Resources, rows: Sequence[Machine]) -> M
     if resources.accelerator is None:
         return min(rows, key=lambda row: row.gpus)
     model, number = resources.accelerator.model, resources.accelerator.count
-    fitting = [row for row in rows if row.gpus == number and _has(row, model)]
+    fitting = [row for row in rows if row.gpus == number and has_model(row, model)]
     if len(fitting) > 1 and not model:
         raise _needs_model(cloud, resources.accelerator, rows)
     if fitting:
         return fitting[0]
-    offered = [row for row in rows if row.gpus and _has(row, model)] or rows
+    offered = [row for row in rows if row.gpus and has_model(row, model)] or rows
     choices = [f"{row.model}:{row.gpus}" for row in offered if row.gpus]
     has = f"comes with {listing(choices)}" if choices else "has no GPUs"
     wanted = accelerators.gpu_text(resources.accelerator) if model else counted(number, "GPU")

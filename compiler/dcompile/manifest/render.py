@@ -37,6 +37,13 @@ def fill(template: str, **view: object) -> str:
 
 
 @cache
+def program(name: str) -> str:
+    """Return a Python file of `templates/` without its docstrings, comments and blank lines."""
+    code = re.sub(r'(?s)""".*?"""|(?<!\S)# [^\n]*', "", (_FOLDER / name).read_text("utf-8"))
+    return "".join(line.rstrip() + "\n" for line in code.splitlines() if line.strip())
+
+
+@cache
 def _environment(quote: Callable[[Any], str]) -> SandboxedEnvironment:
     environment = SandboxedEnvironment(
         loader=FileSystemLoader(_FOLDER),

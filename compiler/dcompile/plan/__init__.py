@@ -11,6 +11,7 @@ from dcompile.machines.catalogue import Machine
 from dcompile.plan.capabilities import Capabilities
 from dcompile.plan.needs import Needs, Rendezvous, Start
 from dcompile.shell.script import Code, Script, Step
+from dcompile.shell.stopping import Guard
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,6 +27,7 @@ class NodeSpec:
     env: Mapping[str, str]  # the variables that the platform sets
     prepare: tuple[Step, ...] = ()
     command: tuple[Step, ...] = ()  # empty if the platform decides what these nodes run
+    guard: Guard | None = None
 
     @property
     def job(self) -> Job:
@@ -38,6 +40,15 @@ class NodeSpec:
             return Script((*self.prepare, *self.command), self.job.shell)
         relaxed = ["set +e"] if self.command and isinstance(self.command[-1], Code) else []
         return Script(("set -e", *self.prepare, *relaxed, *self.command), self.job.shell)
+
+    @property
+    def shell_argv(self) -> tuple[str, ...]:
+        """Return the words that go before the script's text."""
+        guard = self.guard.prefix(self.script.shell) if self.guard else ()
+        return *guard, *self.script.shell_argv
+
+    def argv(self) -> tuple[str, ...]:
+        return *self.shell_argv, self.script.text()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -79,6 +79,14 @@ class Packages(Enum):
     MACHINE = "in an environment that outlives the job"
 
 
+class StopSignal(Enum):
+    """Which of a node's processes get the platform's SIGTERM."""
+
+    FIRST_PROCESS = "process 1 of the container, whose status decides whether the job finished"
+    COMMAND = "the process that runs the command"
+    ALL_PROCESSES = "every process, or the script's whole process group"
+
+
 class Container(NamedTuple):
     """The environment in which a node's script runs."""
 
@@ -104,6 +112,8 @@ class Container(NamedTuple):
     packages: Packages | None = Packages.IMAGE
     # The most seconds from the stop signal to the kill. None if the job's `grace` decides.
     max_grace: int | None = 0
+    # None if nothing may stand between the platform and the script.
+    stop_signal: StopSignal | None = None
 
 
 class Launcher(NamedTuple):
@@ -128,3 +138,5 @@ class Capabilities(NamedTuple):
     network: Network = Network()
     container: Container = Container()
     launcher: Launcher = Launcher()
+    # Whose machines run the job, if that is known: "AWS", "Azure" or "Google Cloud".
+    cloud: str | None = None

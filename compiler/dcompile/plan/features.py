@@ -38,6 +38,12 @@ class Feature(Enum):
         "restarts-ignored",
         "cannot restart a {framework} job that fails",
     )
+    ON_OOM = (
+        "on_oom",
+        "grows_on_oom",
+        "setting-ignored",
+        "cannot start a job again with more memory, so on_oom is ignored",
+    )
 
     def __init__(self, key: str, attribute: str, rule: str, consequence: str) -> None:
         self.key, self.rule, self.consequence = key, rule, consequence

@@ -35,6 +35,8 @@ class Launch(NamedTuple):
     passes: Callable[[Word], bool] = lambda word: True
     # Whether the launcher starts processes on other nodes, where setup has not run.
     remote: bool = False
+    # Whether the launcher stops a process by a signal to its group, and waits for that process.
+    signals_groups: bool = False
     # Steps that each process runs before its command.
     each: tuple[Step, ...] = ()
     # Steps that replace the job's command, on a node that only serves the others.

@@ -15,6 +15,8 @@ class SecretStore(NamedTuple):
 
     # Returns the address from which a secret is fetched. Raises BadValue.
     address: Callable[[Secret], str]
+    # Returns the steps that export each variable with the secret at its address.
+    fetch: Callable[[Mapping[str, str]], tuple[Step, ...]]
 
 
 class Fetching(NamedTuple):

@@ -17,6 +17,7 @@ from dcompile.planner.cpu_only import gpus_left_behind, is_cpu_only
 from dcompile.planner.features import is_elastic, unmet_features
 from dcompile.planner.node import node_spec
 from dcompile.planner.secrets import plan_secrets
+from dcompile.planner.stopping import short_grace
 from dcompile.planner.storage import resolve_mounts
 from dcompile.planner.support import choose_start, unsupported
 from dcompile.targets import Platform
@@ -62,7 +63,7 @@ def make_plan(
         )
     cpu_only = is_cpu_only(groups, target, catalogue)
     plan = Plan(job, capabilities, needs, start, tuple(groups), (), mounts, cpu_only)
-    problems += gpus_left_behind(plan, target, catalogue)
+    problems += (*gpus_left_behind(plan, target, catalogue), *short_grace(plan))
     return replace(plan, specs=tuple(_specs(plan, secrets, machines)))
 
 
@@ -74,11 +75,13 @@ def _specs(
     write = partial(node_spec, plan, secrets)
     if plan.start is Start.DRIVER and not plan.needs.daemons:
         launcher = Group("launcher", Purpose.LAUNCHES, 1, job)
-        driver = write(launcher, [launcher], None)
+        driver = replace(write(launcher, [launcher], machines[""]), machine=None)
         if not per_group:
             return [driver]
         # The launcher computes nothing, and the workers only wait for it.
-        small = replace(job, resources=Resources(), nproc_per_node=None, spot=False)
+        small = replace(
+            job, resources=Resources(), nproc_per_node=None, spot=False, interconnect=None
+        )
         workers = Group("worker", Purpose.TRAINS, job.nodes, job)
         return [
             replace(driver, group=launcher._replace(job=small)),

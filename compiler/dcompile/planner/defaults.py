@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from dcompile.manifest.patch import patches_in
 from dcompile.plan import Plan
+from dcompile.plan.needs import Rendezvous
 
 # torchrun starts a script with `python -u`, but not a command under --no_python. Without this
 # variable, a killed job loses its last lines.
@@ -13,6 +14,8 @@ UNBUFFERED = {"PYTHONUNBUFFERED": "1"}
 # Without this one, accelerate and the Hugging Face Trainer train independent copies on CPUs. With
 # it, they ignore any GPU.
 ON_CPU = {"ACCELERATE_USE_CPU": "true"}
+# Without this one, torchrun kills its processes 30 s after SIGTERM.
+SHUTDOWN_TIMEOUT = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
 
 
 def default_variables(plan: Plan, of_fabric: Mapping[str, str]) -> dict[str, str]:
@@ -21,4 +24,6 @@ def default_variables(plan: Plan, of_fabric: Mapping[str, str]) -> dict[str, str
     taken = {each.variable for each in job.mounts} | {each.variable for each in job.secrets}
     patched = str(patches_in(job.section(plan.capabilities.name)))
     defaults = UNBUFFERED | (ON_CPU if plan.cpu_only else {}) | dict(of_fabric)
+    if job.grace and plan.rendezvous in (Rendezvous.TORCH, Rendezvous.NODES):
+        defaults[SHUTDOWN_TIMEOUT] = str(job.grace)
     return {n: value for n, value in defaults.items() if n not in taken and n not in patched}

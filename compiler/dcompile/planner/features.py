@@ -66,9 +66,11 @@ def _workdir_in_code(job: Job, code: Delivery | None) -> Iterator[Problem]:
 
 def _lacking(feature: Feature, job: Job, capabilities: Capabilities) -> Problem:
     said = feature.consequence.format(key=feature.key, nodes=job.nodes, framework=job.framework)
-    hint = capabilities.features.hints.get(
-        feature, f"if that is fine, add {feature.rule} to ignore"
+    usual = f"if that is fine, add {feature.rule} to ignore"
+    usual = (
+        "if it is for local runs, move it to local.on_oom" if feature is Feature.ON_OOM else usual
     )
+    hint = capabilities.features.hints.get(feature, usual)
     return Problem(
         feature.rule, tuple(feature.key.split(".")), f"{capabilities.title} {said}", hint
     )

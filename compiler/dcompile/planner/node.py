@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from dcompile import frameworks
 from dcompile.frameworks import processes_per_node
-from dcompile.job import Group, Job, Purpose
+from dcompile.job import Group, Job
 from dcompile.machines.catalogue import Machine
 from dcompile.plan import NodeSpec, Plan
 from dcompile.plan.code import ARCHIVE, CODE_DIR, Delivery
@@ -18,9 +18,11 @@ from dcompile.plan.secrets import Fetching
 from dcompile.planner.defaults import default_variables
 from dcompile.planner.once import once_per_node
 from dcompile.planner.requirements import installation
+from dcompile.planner.stopping import node_guard, process_guard
 from dcompile.shell.parse import read_shell
 from dcompile.shell.parse.code import ANY_ASSIGNMENT
 from dcompile.shell.script import Block, Code, Exec, Script, Step, export, user_code
+from dcompile.shell.stopping import filter_functions
 from dcompile.shell.words import (
     Word,
     is_inert,
@@ -52,14 +54,15 @@ def node_spec(
         return _for_driver(NodeSpec(group, machine, _literal_env(plan, writers[-1:])), writers[0])
     env = _literal_env(plan, writers)
     bodies = [writer.body(env) for writer in writers]
+    guard = node_guard(plan, [command for _, command in bodies])
     if all(body == bodies[0] for body in bodies):
-        return NodeSpec(group, machine, env, (*node_env.steps, *bodies[0][0]), bodies[0][1])
+        return NodeSpec(group, machine, env, (*node_env.steps, *bodies[0][0]), bodies[0][1], guard)
     branches: list[Step] = []
     for index, (part, (prepare, command)) in enumerate(zip(parts, bodies, strict=True)):
         test = f'[ "$NODE_RANK" -lt {part.first + part.replicas} ]; then'
         opening = "else" if index == len(parts) - 1 else f"{'elif' if index else 'if'} {test}"
         branches.append(Block(opening, NodeSpec(part, None, {}, prepare, command).script.steps))
-    return NodeSpec(group, machine, env, node_env.steps, (*branches, "fi"))
+    return NodeSpec(group, machine, env, node_env.steps, (*branches, "fi"), guard)
 
 
 def _for_driver(spec: NodeSpec, first: _ScriptWriter) -> NodeSpec:
@@ -67,7 +70,8 @@ def _for_driver(spec: NodeSpec, first: _ScriptWriter) -> NodeSpec:
     shared = {name: text for name, text in spec.env.items() if first.variables.get(name) == (text,)}
     unset = [f"unset {name}" for name in spec.env if name not in first.variables]
     prepare, command = first.body(shared)
-    return replace(spec, prepare=(*unset, *prepare), command=command)
+    guard = node_guard(first.plan, [command])
+    return replace(spec, prepare=(*unset, *prepare), command=command, guard=guard)
 
 
 def _node_env(plan: Plan, first: int) -> NodeEnv:
@@ -114,7 +118,7 @@ class _ScriptWriter:
         if processes := self._processes():
             self.known["NPROC_PER_NODE"] = str(processes)
         self.known |= {mount.variable: folder for mount, _, folder in plan.mounts if folder}
-        is_wired = job.interconnect == "fast" and group.purpose is Purpose.TRAINS
+        is_wired = job.interconnect == "fast"
         self.fabric = capabilities.network.fabric(job, machine) if is_wired else NodeEnv()
         defaults = default_variables(plan, self.fabric.env)
         self.code = (job.ship_code and capabilities.features.code) or Delivery()
@@ -163,16 +167,24 @@ class _ScriptWriter:
         prepare: list[Step] = [
             export(n, word) for n, word in exports.items() if not variables_in(word)
         ]
-        prepare += (*self._wiring(), *self.secrets.steps, *self.code.exports, *launch.before_setup)
+        wiring = self._wiring()
+        prepare += (
+            *([] if launch.remote else wiring),
+            *self.secrets.steps,
+            *self.code.exports,
+            *launch.before_setup,
+        )
         exports = {name: word for name, word in exports.items() if variables_in(word)}
         prepare += [export(n, word) for n, word in exports.items() if not variables_in(word) & late]
         if job.workdir and not capabilities.container.sets_workdir:
             prepare.append(f"cd {quote(job.workdir)}")
-        process: list[Step] = [*launch.each]
+        process: list[Step] = [*(wiring if launch.remote else []), *launch.each]
         enter = (
             ['cd "$CODE_DIR"'] if job.ship_code and not (job.workdir or self.code.is_cwd) else []
         )
-        setup = [*installation(job, capabilities.container.packages), *_setup(job)]
+        # Only what redirects the shell's own output lasts until the program runs.
+        filters = filter_functions(line.text for line in job.setup if "exec " in line.text)
+        setup = [*installation(job, capabilities.container.packages), *filters, *_setup(job)]
         is_shared = launch.remote or self.plan.start is Start.PROCESS
         if is_shared and (setup or self.code.unpack):
             process += once_per_node([*self.code.unpack, *enter, *setup], job.name)
@@ -180,13 +192,15 @@ class _ScriptWriter:
             prepare += (*self.code.unpack, *enter, *setup)
         prepare += launch.after_setup
         process += [export(n, word) for n, word in exports.items() if variables_in(word) & late]
-        process += launch.serve or self._command()
+        command = launch.serve or self._command()
+        process += [*filter_functions(s.text for s in command if isinstance(s, Code)), *command]
         if launch.launcher:
             script = Script(tuple(process), job.shell)
             words = script.as_command(
                 lambda word: launch.passes(word) and not variables_in(word) & late
             )
-            prefix = literal(*capabilities.launcher.process_prefix)
+            guard = process_guard(job, capabilities, script) if launch.signals_groups else ()
+            prefix = literal(*capabilities.launcher.process_prefix, *guard)
             process = [Exec(launch.launcher((*prefix, *words)))]
         return tuple(prepare), tuple(process)
 

@@ -9,18 +9,24 @@ from dcompile.plan.secrets import Fetching
 
 
 def plan_secrets(job: Job, capabilities: Capabilities, problems: list[Problem]) -> Fetching:
-    """Return the variables that tell a program where to fetch the secrets that it is not given."""
-    addresses, store = {}, capabilities.features.secret_store
+    """Return the steps that fetch secrets, and the addresses of those that the program fetches."""
+    by_program: dict[str, str] = {}
+    by_node: dict[str, str] = {}
+    store = capabilities.features.secret_store
     for secret in () if capabilities.features.delivers_secrets else job.secrets:
         key, name = ("secrets", secret.variable), secret.variable
-        if not (secret.fetch and store):
-            message = f"{capabilities.title} has no field for secrets, so {name} would be missing"
-            hint = f"add `fetch: self`, and have the program fetch ${name}_SECRET"
-            problems.append(Problem("secret", key, message, hint if store else None, at_key=True))
+        if not store:
+            message = f"{capabilities.title} has no place for secrets, so {name} would be missing"
+            problems.append(Problem("secret", key, message, at_key=True))
             continue
         try:
-            addresses[f"{name}_SECRET"] = store.address(secret)
+            address = store.address(secret)
         except BadValue as error:
             section = ((capabilities.name,),)
             problems.append(Problem("secret", key, error.message, error.hint, section))
-    return Fetching(addresses)
+            continue
+        if secret.fetch:
+            by_program[f"{name}_SECRET"] = address
+        else:
+            by_node[name] = address
+    return Fetching(by_program, store.fetch(by_node) if store and by_node else (), tuple(by_node))

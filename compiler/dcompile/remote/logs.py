@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 from dcompile.diagnostics.credentials import masked
 from dcompile.remote import programs
@@ -14,6 +15,9 @@ from dcompile.remote.track import status_of
 from dcompile.submission.calls import PlatformError
 from dcompile.submission.jobs import Line, State, Status, Stream
 from dcompile.targets import client
+
+if TYPE_CHECKING:  # `logs` compiles nothing
+    from dcompile.remote.resize import OnOom
 
 _POLL_SECONDS = 1.0
 # How many commands read past output at once.
@@ -90,8 +94,8 @@ class Logs:
 class _Followed:
     """A job that is being followed."""
 
-    def __init__(self, logs: Logs, say: Callable[[str], None]) -> None:
-        self.logs, self._say = logs, say
+    def __init__(self, logs: Logs, say: Callable[[str], None], on_oom: OnOom | None) -> None:
+        self.logs, self._say, self._on_oom = logs, say, on_oom
         self.status: Status | None = None
         self.is_over = False
         self.pause: float = getattr(logs.client, "POLL_SECONDS", _POLL_SECONDS)
@@ -101,6 +105,13 @@ class _Followed:
         """Ask for the job's status, and yield its new output. Say the status when it changes."""
         logs, before = self.logs, self.status
         logs.record, status = status_of(logs.record)
+        if self._on_oom and (changes := self._more_memory(status)):
+            # The restart removes the pods, and their output with them.
+            with suppress(PlatformError):
+                yield from self._last_output(is_first=before is None)
+            logs.record = self._on_oom.restart(logs.record, changes)
+            self.status = Status(State.RUNNING, "it is being resized")
+            return
         self.status = status
         if status.state is not State.UNKNOWN:
             self._answered = time.monotonic()
@@ -120,12 +131,23 @@ class _Followed:
         if self.is_over:
             self._say(describe(logs.record.id, status))
 
+    def _more_memory(self, status: Status) -> dict[str, str] | None:
+        # A job with restarts left would spend them all at the same limit, so this does not wait.
+        if self._on_oom and status.state in (State.QUEUED, State.RUNNING, State.FAILED):
+            with suppress(PlatformError):
+                return self._on_oom.wanted(self.logs.record)
+        return None
+
     def _output(self, is_first: bool) -> Iterator[Line]:
         logs = self.logs
         if not self.is_over:
             yield from logs.so_far() if is_first else ()
             yield from logs.poll()
-            return
+        else:
+            yield from self._last_output(is_first)
+
+    def _last_output(self, is_first: bool) -> Iterator[Line]:
+        logs = self.logs
         # A stream may hold the last lines of a node that the platform has removed.
         # It may also never end, as that of a parameter server which outlives its job.
         for _ in range(_LAST_READS):
@@ -138,10 +160,13 @@ class _Followed:
 
 
 def follow(
-    jobs: Sequence[Logs], show: Callable[[Record, Line], None], say: Callable[[str], None]
+    jobs: Sequence[Logs],
+    show: Callable[[Record, Line], None],
+    say: Callable[[str], None],
+    on_oom: OnOom | None = None,
 ) -> bool:
     """Show the jobs' output until all have ended, and return whether all succeeded."""
-    followed = [_Followed(logs, say) for logs in jobs]
+    followed = [_Followed(logs, say, on_oom) for logs in jobs]
     try:
         while live := [each for each in followed if not each.is_over]:
             for each in live:

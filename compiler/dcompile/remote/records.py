@@ -28,6 +28,8 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "called": (bool,),
     "handle": (dict, type(None)),
     **dict.fromkeys(("state", "reason"), (str, type(None))),
+    "source": (dict, type(None)),
+    "resizing": (bool,),
 }
 
 
@@ -52,6 +54,10 @@ class Record:
     # Set once the job has ended, since platforms forget.
     state: str | None = None
     reason: str | None = None
+    # What `resize` needs to compile the job again. None on a target that cannot resize.
+    source: Facts | None = None
+    # Whether `resize` has begun to stop the job, and has not yet started it again.
+    resizing: bool = False
 
     @property
     def submission(self) -> Submission:
@@ -83,7 +89,8 @@ def load(id_: str) -> Record | None:
     if not re.fullmatch(r"\w[\w.-]{0,100}", id_) or not path.exists():
         return None
     try:
-        data = json.loads(path.read_bytes())
+        # Records that were written before a job could be resized lack these two.
+        data = {"source": None, "resizing": False, **json.loads(path.read_bytes())}
         if data["version"] > VERSION:
             raise PlatformError(f"{path} is from a later dcompile", "upgrade to read it")
         record = Record(**{field.name: data[field.name] for field in fields(Record)})

@@ -27,7 +27,7 @@ class Requests:
     """Makes the requests for one target. With no `scratch` folder, it writes no file."""
 
     def __init__(self, compiler: Compiler, target: str, scratch: Path | None) -> None:
-        self._compiler, self.target, self.scratch = compiler, target, scratch
+        self.compiler, self.target, self.scratch = compiler, target, scratch
 
     def new_id(self, loaded: Loaded) -> str:
         """Return the job's name and a random suffix. The name is cut only if it has to be."""
@@ -46,7 +46,7 @@ class Requests:
         """Return a hash that is equal for two submissions of the same job to the same place."""
         assert loaded.job
         # A fixed output folder keeps the working folder out of the paths in the files.
-        files = self._compiler.compile_loaded(loaded, [self.target], loaded.job.folder).files
+        files = self.compiler.compile_loaded(loaded, [self.target], loaded.job.folder).files
         code = loaded.job.snapshot.digest if loaded.job.snapshot else None
         return hashlib.sha256(json.dumps([files, code, place], sort_keys=True).encode()).hexdigest()
 
@@ -79,4 +79,4 @@ class Requests:
 
         assert loaded.job
         as_submitted = loaded._replace(job=loaded.job.everywhere(renamed))
-        return self._compiler.compile_loaded(as_submitted, [self.target], self.scratch)
+        return self.compiler.compile_loaded(as_submitted, [self.target], self.scratch)

@@ -10,9 +10,10 @@ from dcompile.config.load import Loaded
 from dcompile.remote import programs, records
 from dcompile.remote.records import Record
 from dcompile.remote.requests import Requests
+from dcompile.remote.source import Origin, describe
 from dcompile.submission.calls import PlatformError
 from dcompile.submission.jobs import Facts, Request, State
-from dcompile.targets import client
+from dcompile.targets import client, resizer
 
 # Seconds to wait for a command that a killed `submit` left running.
 _WAIT_FOR_CALL = 120
@@ -38,28 +39,30 @@ class Sender:
         self._client = client(requests.target)
         self._number = records.new_sender()
 
-    def send(self, jobs: Sequence[Loaded], on_sent: Callable[[Record], None]) -> list[Record]:
+    def send(
+        self, jobs: Sequence[tuple[Loaded, Origin]], on_sent: Callable[[Record], None]
+    ) -> list[Record]:
         """Check every job, and then start each in turn. Raises PlatformError at the first failure.
 
         A job that an unfinished `submit` had begun to send keeps its ID, and is not started again.
         """
         assert self._requests.scratch
         run, checked = programs.remembering(self._requests.scratch), []
-        for loaded in jobs:
+        for loaded, origin in jobs:
             request = self._requests.request(loaded, self._requests.new_id(loaded))
             place = self._client.connect(request, self._client.place(request), run)
-            checked.append((loaded, request.id, place))
+            checked.append((loaded, origin, request.id, place))
         unfinished = {
             record.fingerprint: record
             for record in records.load_all(self._say)
             if _can_resume(record)
         }
         sent = []
-        for loaded, id_, place in checked:
+        for loaded, origin, id_, place in checked:
             fingerprint = self._requests.fingerprint(loaded, place)
             earlier = unfinished.pop(fingerprint, None)
             record = self._resume(loaded, earlier.id) if earlier else None
-            sent.append(record or self._begin(loaded, id_, place, fingerprint))
+            sent.append(record or self._begin(loaded, origin, id_, place, fingerprint))
             on_sent(sent[-1])
         for record in sent:
             with records.locked(record.id, _WAIT_FOR_CALL):
@@ -73,7 +76,9 @@ class Sender:
                 )
         return sent
 
-    def _begin(self, loaded: Loaded, id_: str, place: Facts, fingerprint: str) -> Record:
+    def _begin(
+        self, loaded: Loaded, origin: Origin, id_: str, place: Facts, fingerprint: str
+    ) -> Record:
         assert loaded.job
         request = self._requests.request(loaded, id_)
         record = Record(
@@ -87,6 +92,9 @@ class Sender:
             job=self._client.describe(request),
             sender=self._number,
         )
+        if platform := resizer(record.target):
+            workspace, identity = self._requests.compiler.workspace, platform.identity(request)
+            record = replace(record, source=describe(origin, workspace, loaded.job, identity))
         with records.locked(id_, _WAIT_FOR_CALL) as lock:
             assert lock is not None  # the ID is new
             return self._start(request, records.save(record), lock)

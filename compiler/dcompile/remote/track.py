@@ -34,6 +34,11 @@ def status_of(record: Record) -> tuple[Record, Status]:
         return known, status
 
 
+def status_under_lock(record: Record) -> tuple[Record, Status]:
+    """As `status_of`, for a caller that holds the lock. Raises PlatformError."""
+    return _ask(records.load(record.id) or record, is_busy=False)
+
+
 def _remember(record: Record) -> None:
     """Save what the platform can tell again, so a full disk stops neither `status` nor `cancel`."""
     with contextlib.suppress(OSError):
@@ -46,6 +51,13 @@ def _ask(record: Record, is_busy: bool) -> tuple[Record, Status]:
     platform = client(record.target)
     if record.handle is None and is_busy:
         return record, Status(State.QUEUED, "it is being submitted")
+    if record.resizing:
+        if is_busy:
+            return record, Status(State.RUNNING, "it is being resized")
+        handle = platform.find(record.submission, programs.run)
+        if handle in (None, record.handle):
+            return record, Status(State.QUEUED, "a resize was interrupted; run it again to go on")
+        record = replace(record, handle=handle, resizing=False)
     if record.handle is None and record.called:
         record = replace(record, handle=platform.find(record.submission, programs.run))
     if record.handle is None:

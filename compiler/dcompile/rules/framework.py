@@ -37,11 +37,12 @@ def check(job: Job) -> Iterator[Problem]:
             owners = listing(name for name in FRAMEWORKS if key in framework(name).NEEDS.reads)
             message, hint = f"{job.framework} jobs do not use {key}", f"it is for {owners}"
             yield Problem("setting-ignored", (key,), message, hint, _FRAMEWORK, at_key=True)
-    if "on_oom" in job.section("local") and not any(m.job.resources.memory for m in job.groups()):
+    is_local = "on_oom" in job.section("local")
+    if (is_local or job.grows_on_oom) and not any(m.job.resources.memory for m in job.groups()):
         message, hint = "on_oom has no limit to raise", "set resources.memory"
         yield Problem(
             "setting-ignored",
-            ("local", "on_oom"),
+            ("local", "on_oom") if is_local else ("on_oom",),
             message,
             hint,
             (("resources", "memory"),),

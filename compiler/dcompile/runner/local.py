@@ -15,7 +15,14 @@ from dcompile.frameworks import processes_per_node
 from dcompile.job import Job, Mount
 from dcompile.machines.catalogue import Catalogue
 from dcompile.plan import Plan
-from dcompile.plan.capabilities import Capabilities, Container, Features, Launcher, Network
+from dcompile.plan.capabilities import (
+    Capabilities,
+    Container,
+    Features,
+    Launcher,
+    Network,
+    StopSignal,
+)
 from dcompile.plan.code import CODE_DIR, Delivery
 from dcompile.plan.features import Feature
 from dcompile.plan.needs import BY_RANK, Needs, Rendezvous, Start
@@ -27,6 +34,7 @@ from dcompile.runner.task import AttemptContext, Task
 from dcompile.shell.words import Word, literal
 from dcompile.targets import Platform
 from dcompile.targets.gpu_sources import UNKNOWN, GpuSource
+from dcompile.values import units
 
 ADDRESS = "127.0.0.1"
 # With these rendezvous settings a node joins or leaves in seconds.
@@ -52,7 +60,7 @@ class LocalPlatform:
     def capabilities(self, job: Job, needs: Needs) -> Capabilities:
         is_ray = needs.rendezvous is Rendezvous.RAY
         supported = {Feature.CODE, Feature.CPU, Feature.MEMORY, Feature.DISK, Feature.SHM}
-        supported |= {Feature.TIMEOUT, Feature.SPOT}
+        supported |= {Feature.TIMEOUT, Feature.SPOT, Feature.ON_OOM}
         supported |= set() if is_ray else {Feature.ELASTIC}
         # An elastic group's launchers must restart it themselves whenever it changes.
         supported |= set() if job.min_nodes and self.context else {Feature.RESTARTS}
@@ -81,7 +89,13 @@ class LocalPlatform:
             options=lambda first: self._ray_options(job, first) if is_ray else (),
             process_prefix=self.context.rank_prefix if self.context else (),
         )
-        container = Container(sets_workdir=True, env_is_literal=lambda value: True, packages=None)
+        container = Container(
+            sets_workdir=True,
+            env_is_literal=lambda value: True,
+            packages=None,
+            max_grace=None,
+            stop_signal=StopSignal.ALL_PROCESSES,
+        )
         return Capabilities("local", "a local run", features, network, container, launcher)
 
     def _ray_options(self, job: Job, first: int) -> tuple[Word, ...]:
@@ -122,11 +136,13 @@ def tasks(
     # A fixed port would collide with another run's.
     own_ray = {key: value for key, value in job.section("ray").items() if key != "port"}
     job = job.everywhere(lambda job: replace(job, sections={**job.sections, "ray": own_ray}))
+    if grace := job.section("local").get("grace"):
+        job = replace(job, grace=units.duration(grace))
     if job.min_nodes:
         job = replace(job, max_restarts=_ELASTIC_RESTARTS)
     plan = make_plan(job, LocalPlatform(context))
     [spec], port = plan.specs, free_port()
-    argv, env = spec.script.argv(), dict(spec.env)
+    argv, env = spec.argv(), dict(spec.env)
     if plan.start is Start.DRIVER:
         return [Task("mpirun", argv, env, tuple(range(job.total_nodes)))]
     if plan.needs_peers:

@@ -53,4 +53,8 @@ class LocalTarget:
         def mount(mount: Mount, uri: str) -> str | None:
             return capabilities.features.mount(mount, uri) and self.folders[mount.variable]
 
-        return capabilities._replace(features=capabilities.features._replace(mount=mount))
+        # The nodes inherit the caller's secrets, and must not ask a cloud's token service.
+        store = capabilities.features.secret_store
+        store = store and store._replace(fetch=lambda addresses: ())
+        features = capabilities.features._replace(mount=mount, secret_store=store)
+        return capabilities._replace(features=features)

@@ -101,7 +101,7 @@ class RunRequest:
     def prepare(self, overrides: Sequence[str]) -> Prepared:
         """Load and check the job, and fit it to this machine. Raise CompileError or CannotRun."""
         loaded = load(self.compiler.workspace, self.path, tuple(overrides))
-        job = loaded.job and (loaded.job.local or loaded.job)
+        job = self._here(loaded)
         problems = list(rules.check_job(loaded.job)) if loaded.job else []
         plan = job and self.compiler.plan(job, local.LocalPlatform(), loaded, problems)
         diagnostics = self.compiler.diagnose(loaded, problems)
@@ -125,11 +125,11 @@ class RunRequest:
         fitted = fit(job, self.hardware)
         notes: list[str] = []
         if fitted.shrunk:
-            again = load(self.compiler.workspace, self.path, (*overrides, *pins(fitted.job))).job
-            smaller, notes = as_shrunk(fitted.job, again and (again.local or again))
+            again = load(self.compiler.workspace, self.path, (*overrides, *pins(fitted.job)))
+            smaller, notes = as_shrunk(fitted.job, self._here(again))
             fitted = fitted._replace(job=smaller)
         if self.target and loaded.job:
-            notes += _unlike_the_target(loaded.job, plan, fitted.job)
+            notes += _unlike_the_target(loaded.job.for_target(self.target), plan, fitted.job)
         if job.requirements:
             from dcompile.runner.requirements import missing  # slow to import
 
@@ -137,6 +137,11 @@ class RunRequest:
         return Prepared(
             self, tuple(overrides), loaded, job, fitted, diagnostics, restarts, notes, plan.cpu_only
         )
+
+    def _here(self, loaded: Loaded) -> Job | None:
+        """Return the job with the rehearsed target's own keys, and then those of `local`."""
+        job = loaded.job and loaded.job.for_target(self.target)
+        return job and (job.local or job)
 
 
 def _unlike_the_target(job: Job, plan: Plan, fitted: Job) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -21,6 +20,7 @@ from dcompile.runner.shrunk import pins
 from dcompile.runner.task import CannotRun
 from dcompile.values import units
 from dcompile.values.accelerators import parse_gpu
+from dcompile.values.memory import raised
 
 KEYS = ("nodes", "nproc_per_node", "resources.memory", "resources.cpu", "resources.gpu")
 
@@ -85,24 +85,12 @@ def _shape_of(job: Job) -> object:
 def with_more_memory(current: Prepared, excess: Excess) -> tuple[Prepared, str] | None:
     """Return the job with a higher memory limit, and the override that sets it.
 
-    Returns None without `local.on_oom`, or at the ceiling.
+    Returns None without `on_oom`, or at the ceiling.
     """
-    policy = current.job.section("local").get("on_oom")
-    if policy is None:
-        return None
+    policy = current.job.section("local").get("on_oom", current.job.on_oom)
     limit = excess.limit // len(excess.nodes)
-    ceiling = (
-        units.size(policy["max_memory"])
-        if "max_memory" in policy
-        else psutil.virtual_memory().total
-    )
-    more = min(
-        math.ceil(limit * policy.get("factor", 2) / units.MIB) * units.MIB,
-        ceiling // units.KIB * units.KIB,
-    )
-    if more <= limit:
+    more = None if policy is None else raised(limit, policy, psutil.virtual_memory().total)
+    if not more:
         return None
-    group = next(each for each in reversed(current.job.groups()) if each.first <= excess.nodes[0])
-    own = group.job.resources.memory != current.job.resources.memory
-    setting = f"{f'roles.{group.role}.' if own else ''}resources.memory={units.size_text(more)}"
+    setting = f"{current.job.memory_key(excess.nodes[0])}={units.size_text(more)}"
     return current.request.prepare([*current.overrides, setting]), setting

@@ -25,6 +25,7 @@ from dcompile.runner.task import AttemptContext, CannotRun, Task
 from dcompile.values import units
 
 TIMEOUT = 124
+_GRACE = 30
 _RESIZED = Ending(0, "resized")
 
 
@@ -38,7 +39,8 @@ class LocalRun:
         self.nodes = self.job.nodes
         self.started = time.monotonic()
         self.restarts = self.contexts = 0
-        self.grace = units.duration(self.job.section("local").get("grace", "30s"))
+        own = self.job.section("local").get("grace")
+        self.grace = units.duration(own) if own else self.job.grace or _GRACE
         self.after_setup = setup.AfterSetup(self.job.code_folder)
         self.advice: str | None = None
         self.was_killed = False

@@ -158,7 +158,9 @@ def _rows(words: Sequence[str]) -> list[str]:
     """Wrap the words into lines, keeping each flag with its value."""
     chunks: list[str] = []
     for word in words:
-        if not chunks or "=" in word or word.startswith(("-", "'-", '"-')):
+        is_flag = "=" in word or word.startswith(("-", "'-", '"-'))
+        is_shells = word in ("-c", "-o") and chunks and chunks[-1].endswith(("sh", "pipefail"))
+        if not chunks or (is_flag and not is_shells):
             chunks.append(word)
         else:
             chunks[-1] += " " + word

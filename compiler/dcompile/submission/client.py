@@ -63,3 +63,25 @@ class Client(Protocol):
         It may be repeated, and the job may have ended. Without a handle there is no job, but
         there may be what `prepare` sent.
         """
+
+
+class Resizer(Protocol):
+    """What a client's `resize` module provides, if its jobs can change shape under one ID."""
+
+    def identity(self, request: Request) -> str:
+        """Return a hash of what the platform is sent, apart from the code."""
+
+    def scale(self, submission: Submission, request: Request, nodes: int, run: Run) -> bool:
+        """Have nodes join or leave a running job. Return false if this job's cannot."""
+
+    def change_in_place(self, submission: Submission, old: Request, new: Request, run: Run) -> bool:
+        """Give the running nodes their new CPU and memory. Return false if that is not enough."""
+
+    def check_restart(self, submission: Submission, request: Request, run: Run) -> None:
+        """Raise PlatformError if the platform would refuse the new job. It changes nothing."""
+
+    def restart(self, submission: Submission, request: Request, nodes: int, run: Run) -> Facts:
+        """Stop the job, start this many nodes of the request's, and return the new handle."""
+
+    def out_of_memory(self, submission: Submission, run: Run) -> tuple[int, int] | None:
+        """Return a node that ran out of memory, and its limit in bytes."""

@@ -29,7 +29,7 @@ from dcompile.targets.gpu_sources import GpuSource
 if TYPE_CHECKING:  # compiling a job reads no manifest, and submits nothing
     from dcompile.manifest.draft import JobDraft
     from dcompile.manifest.fields import ReadLog
-    from dcompile.submission.client import Client
+    from dcompile.submission.client import Client, Resizer
 
 
 class Platform(Protocol):
@@ -121,6 +121,11 @@ def target(name: str) -> Target:
 
 def client(name: str) -> Client:
     return cast("Client", import_module(f"{__name__}.{name}.client"))
+
+
+def resizer(name: str) -> Resizer | None:
+    """Return the `resize` module of the target's client, if it has one."""
+    return cast("Resizer | None", getattr(client(name), "resize", None))
 
 
 @cache

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from dcompile.diagnostics.problems import BadValue, Key, Problem
 from dcompile.diagnostics.wording import shown
 from dcompile.job import Job, Mount
+from dcompile.manifest.render import program
+from dcompile.shell.script import Step
+from dcompile.shell.words import join
 
 # A serving node would keep the job alive, and billed, until its timeout. So each holds a
-# connection to the first node, and when that closes it signals the entrypoint, which exits with 0.
+# connection to the first node, and when that closes it signals the guard, which exits with 0.
 FOLLOW_THE_FIRST = """python3 -c '
 import os, select, signal, socket, sys, time
 nodes, shell, entrypoint = map(int, sys.argv[1:])
@@ -27,8 +30,20 @@ if os.fork() == 0:
     while not select.select([] if first else links, [], [], 1)[0]:
         os.kill(shell, 0)
     os.kill(entrypoint, signal.SIGUSR1)' {nodes} $$ "$PPID\""""
-# The shell stays, so that a node which only serves can end with 0.
-STOPPABLE = """trap 'exit 0' USR1; trap 'kill $! 2>/dev/null; wait $!; exit' TERM; {} & wait $!"""
+
+
+def fetching(parts: Sequence[str], addresses: Mapping[str, str]) -> tuple[Step, ...]:
+    """Return the steps that export secrets, with a cloud's files of `templates/secrets/`.
+
+    The values pass through a pipe and the shell's own memory, so no command line shows them.
+    """
+    code = "".join(program(f"secrets/{name}.py") for name in ("fetch", *parts))
+    words = join(f"{name}={address}" for name, address in addresses.items())
+    return (
+        f"dcompile_secrets=$(python3 -I -c '\n{code.rstrip()}' {words})",
+        'eval "$dcompile_secrets"',
+        "unset dcompile_secrets",
+    )
 
 
 def long_name(job: Job, limit: int, where: str, related: tuple[Key, ...] = ()) -> Iterator[Problem]:

@@ -12,6 +12,8 @@ ADDRESS = "127.0.0.1"
 # A convention of dcompile's output, not of a platform: each node's host:port, with commas between.
 # So is setting torch's MASTER_ADDR and MASTER_PORT in a manifest, to name the first node.
 _PEERS = "DCOMPILE_PEERS"
+# Another convention: the host:port at which the pods of a job that restarts watch each other.
+_WATCH = "DCOMPILE_WATCH"
 
 
 class Addresses:
@@ -48,14 +50,14 @@ class Addresses:
                 yield name, ADDRESS
             elif name == "MASTER_PORT" and value.isdecimal():
                 yield name, str(self.port(head, value))
-            elif name == _PEERS:
-                yield name, ",".join(map(self._peer, value.split(",")))
+            elif name in (_PEERS, _WATCH):
+                yield name, ",".join(self._peer(name, each) for each in value.split(","))
             else:
                 yield name, self._with_local_host(value)
 
-    def _peer(self, address: str) -> str:
+    def _peer(self, variable: str, address: str) -> str:
         host, _, port = address.partition(":")
-        self._check(_PEERS, host)
+        self._check(variable, host)
         return self.address(host, port)
 
     def _with_local_host(self, value: str) -> str:

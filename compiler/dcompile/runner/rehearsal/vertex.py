@@ -2,7 +2,6 @@
 
 Source for the pools' positions, CLUSTER_SPEC, TF_CONFIG and port 2222:
 https://cloud.google.com/vertex-ai/docs/training/distributed-training
-Unlike Vertex as that page describes it, this lists evaluators in TF_CONFIG's cluster.
 
 Undocumented, and known only from public code and issues:
 - MASTER_ADDR, MASTER_PORT, RANK and WORLD_SIZE, which count nodes and need several replicas.
@@ -74,7 +73,8 @@ def _platform_env(
         for pool, count in counts.items()
     }
     by_pool = {f"workerpool{pool}": addresses for pool, addresses in hosts.items()}
-    by_type = {_TASK_TYPES[pool]: addresses for pool, addresses in hosts.items()}
+    # An evaluator has a task, but is no part of TF_CONFIG's cluster.
+    by_type = {_TASK_TYPES[pool]: addresses for pool, addresses in hosts.items() if pool < 3}
     return {
         "CLUSTER_SPEC": task_spec(by_pool, f"workerpool{position}", index),
         "TF_CONFIG": task_spec(by_type, _TASK_TYPES[position], index),

@@ -2,53 +2,27 @@
 
 from __future__ import annotations
 
-from functools import partial
-
-from dcompile.diagnostics.problems import Problem, with_related_key
 from dcompile.job import Job
-from dcompile.machines.catalogue import Catalogue, Machine
-from dcompile.machines.pick import Cloud, choose
-from dcompile.plan.capabilities import Capabilities, Container, Features, Network
+from dcompile.plan.capabilities import Capabilities, Container, Features, Network, StopSignal
 from dcompile.plan.code import Delivery
 from dcompile.plan.features import Feature
 from dcompile.plan.needs import BY_RANK, Needs, Rendezvous, Start
 from dcompile.plan.node_env import NodeEnv
 from dcompile.shell import words
-from dcompile.targets import gpu_sources
+from dcompile.targets import fabrics
 from dcompile.targets.azureml import secrets, storage
+from dcompile.targets.azureml.machines import gpu_source, machine, size_is_known
 from dcompile.targets.azureml.rules import check
 from dcompile.targets.azureml.write import following, render
-from dcompile.targets.gpu_sources import GpuSource
 
 __all__ = ["capabilities", "check", "gpu_source", "machine", "render"]
-
-
-def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine | None:
-    settings = job.section("azureml")
-    if not _size_is_known(job):
-        return None
-    cloud = Cloud("Azure ML", catalogue.rows("azureml"), ("azureml", "instance_type"))
-    with with_related_key(("azureml", "compute")):
-        return choose(cloud, job.resources, settings.get("instance_type"), problems)
-
-
-def _size_is_known(job: Job) -> bool:
-    """Return false for a named cluster whose VM size the job does not state."""
-    return "compute" not in job.section("azureml") or "instance_type" in job.section("azureml")
-
-
-def gpu_source(job: Job, catalogue: Catalogue) -> GpuSource | None:
-    if not _size_is_known(job):
-        return gpu_sources.in_cluster(("azureml", "compute"), job.section("azureml")["compute"])
-    pinned = gpu_sources.in_pin(job, catalogue, "azureml", "instance_type")
-    return pinned or gpu_sources.in_patches(job, "azureml")
 
 
 def capabilities(job: Job, needs: Needs) -> Capabilities:
     settings = job.section("azureml")
     supported = {Feature.CODE, Feature.SHM, Feature.TIMEOUT}
     supported |= {Feature.SPOT} if "compute" not in settings else set()
-    supported |= {Feature.CPU, Feature.MEMORY} if _size_is_known(job) else set()
+    supported |= {Feature.CPU, Feature.MEMORY} if size_is_known(job) else set()
     unchecked = "the cluster fixes the VM size; name it in azureml.instance_type to have it checked"
     features = Features(
         frozenset(supported),
@@ -76,11 +50,13 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
         by_launcher=BY_RANK | {Rendezvous.MPI},
         node_env=lambda first: NodeEnv(steps=following(job, needs)),
         open_ports=True,
+        fabric=lambda job, machine: fabrics.INFINIBAND,
     )
     container = Container(
         provisions=True,
         needs_image="environment" not in settings,
         image_keys=(("azureml", "environment"),),
         env_is_literal=lambda value: bool(value) and value.isprintable() and words.is_inert(value),
+        stop_signal=StopSignal.COMMAND,
     )
-    return Capabilities("azureml", "Azure ML", features, network, container)
+    return Capabilities("azureml", "Azure ML", features, network, container, cloud="Azure")

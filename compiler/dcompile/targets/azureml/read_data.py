@@ -10,8 +10,8 @@ from pathlib import Path
 from dcompile.config.yaml.nodes import MISSING
 from dcompile.manifest.draft import Data, JobDraft, PoolDraft, variable_for
 from dcompile.manifest.fields import Field, respelled
+from dcompile.shell.stopping import GUARDS
 from dcompile.shell.words import Var, Word, merged_word, variables_in
-from dcompile.targets.common import STOPPABLE
 
 _EXPRESSION = re.compile(r"\$\{\{\s*([\w.-]+)\s*\}\}")
 _EXPORT = re.compile(r'export ([A-Za-z_]\w*)="\$\{\{((?:in|out)puts\.\w+)\}\}"; ')
@@ -25,15 +25,20 @@ _MOUNTED = ("", "ro_mount", "rw_mount", "mount")
 _MODES = {"readonlymount": "ro_mount", "readwritemount": "rw_mount"}
 _MODES |= {"evalmount": "eval_mount", "evaldownload": "eval_download"}
 _FILE = re.compile(r"(azureml://.+?/paths/(?:.*/)?)([\w.-]+)")
+_GUARD_OF_VERSION_1 = (
+    "trap 'exit 0' USR1; trap 'kill $! 2>/dev/null; wait $!; exit' TERM; (\0) & wait $!"
+)
 
 Values = dict[str, Word | None]
 
 
 def _without_traps(line: str) -> str:
-    """Return the line that the writer wrapped, so that a node which only serves can end."""
-    before, after = STOPPABLE.format("(\0)").split("\0")
-    is_wrapped = line.startswith(before) and line.endswith(after)
-    return line[len(before) : -len(after)] if is_wrapped else line
+    """Return the line inside its guard, of today's form or of version 1's."""
+    for form in (*(guard.around("(\0)") for guard in GUARDS), _GUARD_OF_VERSION_1):
+        before, after = form.split("\0")
+        if line.startswith(before) and line.endswith(after):
+            return line[len(before) : -len(after)]
+    return line
 
 
 def read_command(job: Field, pool: PoolDraft, draft: JobDraft) -> None:

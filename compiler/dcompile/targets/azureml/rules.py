@@ -9,6 +9,9 @@ from dcompile.diagnostics.wording import shown
 from dcompile.job import Job
 from dcompile.plan import Plan
 from dcompile.plan.needs import Rendezvous, Start
+from dcompile.targets.azureml import secrets
+
+_DAYS, _SPOT_DAYS = 21, 7
 
 
 def check(plan: Plan) -> Iterator[Problem]:
@@ -35,9 +38,18 @@ def check(plan: Plan) -> Iterator[Problem]:
 
         yield from upload.link_cycles(job.snapshot)
         yield from () if job.submission else upload.differences(job.snapshot)
+    yield from (*_lifetime(job), *secrets.check(job))
     if "key_vault" in job.section("azureml") and not job.secrets:
         message = "key_vault serves only to fetch secrets, and the job has none"
         yield Problem("setting-ignored", ("azureml", "key_vault"), message, related=(("secrets",),))
+
+
+def _lifetime(job: Job) -> Iterator[Problem]:
+    days = _SPOT_DAYS if job.spot else _DAYS
+    if (job.timeout or 0) > days * 86400:
+        message = f"Azure ML ends a job{' on spot machines' * job.spot} after {days} days"
+        hint = f"use at most {days}d, and go on from a checkpoint in a second job"
+        yield Problem("timeout-too-long", ("timeout",), message, hint, (("spot",),))
 
 
 def parameter_servers(job: Job) -> int:

@@ -3,16 +3,30 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import partial
 
-from dcompile.diagnostics.problems import BadValue
+from dcompile.diagnostics.problems import BadValue, Problem
 from dcompile.diagnostics.wording import shown
 from dcompile.job import Job, Secret
 from dcompile.plan.secrets import SecretStore
+from dcompile.targets.common import fetching
 
 
 def store(job: Job) -> SecretStore:
-    return SecretStore(partial(_address, job))
+    is_user = job.section("azureml").get("identity") == "user_identity"
+    parts = ["azureml_user" if is_user else "azureml_managed", "azureml"]
+    return SecretStore(partial(_address, job), partial(fetching, parts))
+
+
+def check(job: Job) -> Iterator[Problem]:
+    settings = job.section("azureml")
+    has_identity = settings.get("identity") in ("managed", "user_identity")
+    if job.secrets and not has_identity and "identity" not in str(settings.get("patch")):
+        message = "the job names no identity that can read from Key Vault"
+        hint = "set azureml.identity to user_identity, or to managed"
+        key = ("secrets", job.secrets[0].variable)
+        yield Problem("secret-identity", key, message, hint, (("azureml", "identity"),))
 
 
 def _address(job: Job, secret: Secret) -> str:

@@ -11,6 +11,7 @@ from dcompile.targets.common import unmountable
 
 _DATASTORE = re.compile(r"azureml://(?:subscriptions/\S+/)?datastores/[\w-]+/paths/.*")
 _ASSET = re.compile(r"azureml:[\w.-]+(?::[\w.-]+|@latest)|azureml://registries/\S+")
+_STORAGE = re.compile(r"(?:abfss|wasbs)://[\w$-]+@[\w.-]+(?:/.*)?")
 _EXPORT = 'export %s="${{%s.%s}}"; '
 _A_DATASTORE = "azureml://datastores/NAME/paths/PATH"
 
@@ -19,10 +20,12 @@ def folder(mount: Mount, uri: str) -> None:
     """Check the URI. There is no folder to return, since Azure chooses one at run time."""
     if _DATASTORE.fullmatch(uri):
         return
-    if not _ASSET.fullmatch(uri):
-        raise unmountable(uri, f"azureml:NAME:VERSION or {_A_DATASTORE}")
+    is_asset = _ASSET.fullmatch(uri)
+    if not (is_asset or _STORAGE.fullmatch(uri)):
+        raise unmountable(uri, f"azureml:NAME:VERSION, {_A_DATASTORE}, abfss:// or wasbs://")
     if mount.writable:
-        raise BadValue("a data asset cannot be written to", f"give it {_A_DATASTORE}")
+        what = "a data asset" if is_asset else "storage that is not a datastore"
+        raise BadValue(f"{what} cannot be written to", f"give it {_A_DATASTORE}")
 
 
 def data(plan: Plan, writable: bool) -> dict[str, dict[str, str]]:

@@ -12,8 +12,9 @@ from dcompile.plan import Plan
 from dcompile.plan.needs import Needs, Rendezvous, Start
 from dcompile.targets import staging
 from dcompile.targets.azureml import storage
+from dcompile.targets.azureml.machines import kubernetes_type, shared_memory
 from dcompile.targets.azureml.rules import parameter_servers
-from dcompile.targets.common import FOLLOW_THE_FIRST, STOPPABLE, stated_options
+from dcompile.targets.common import FOLLOW_THE_FIRST, stated_options
 from dcompile.values import units
 from dcompile.values.paths import as_text
 
@@ -28,9 +29,10 @@ def render(plan: Plan, folder: Path) -> Bundle:
     job, [spec] = plan.job, plan.specs
     settings = job.section("azureml")
     serverless = "compute" not in settings
-    line = spec.script.one_line()
-    if plan.start is Start.LAUNCHER and following(job, plan.needs):
-        line = STOPPABLE.format(f"({line})")
+    line, shm = spec.script.one_line(), shared_memory(plan)
+    if spec.guard:
+        follows = plan.start is Start.LAUNCHER and plan.ends_with_first
+        line = spec.guard._replace(ends_on_usr1=follows).around(f"({line})")
     text = fill(
         "azureml/job.yaml.j2",
         job=job,
@@ -39,7 +41,7 @@ def render(plan: Plan, folder: Path) -> Bundle:
         environment=_reference(settings.get("environment")),
         compute=_reference(settings.get("compute")),
         instances=spec.group.replicas,
-        instance_type=spec.machine.name if spec.machine and serverless else None,
+        instance_type=spec.machine.name if spec.machine and serverless else kubernetes_type(job),
         spot=job.spot and serverless,
         code=_code(job, folder),
         command=storage.exports(plan) + line,
@@ -48,7 +50,7 @@ def render(plan: Plan, folder: Path) -> Bundle:
         env=dict(spec.env),
         tags=dict(job.labels),
         distribution=_distribution(plan),
-        shm=job.resources.shm and "{}{}".format(*units.size_parts(job.resources.shm)),
+        shm=shm and "{}{}".format(*units.size_parts(shm)),
     )
     document = Document("job.yaml", text, ("azureml", "patch"), Header())
     where = stated_options(settings, resource_group="resource-group", workspace="workspace-name")

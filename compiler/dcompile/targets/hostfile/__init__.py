@@ -12,6 +12,7 @@ from dcompile.plan.capabilities import (
     Launcher,
     Network,
     Packages,
+    StopSignal,
 )
 from dcompile.plan.code import ARCHIVE, CODE_DIR, FROM_UPLOAD, Delivery
 from dcompile.plan.features import Feature
@@ -54,7 +55,9 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
         open_ports=True,
     )
     launcher = Launcher(per_host_slots=True)
-    container = Container(packages=Packages.MACHINE)
+    container = Container(
+        packages=Packages.MACHINE, max_grace=None, stop_signal=StopSignal.ALL_PROCESSES
+    )
     return Capabilities("hostfile", "the hostfile target", features, network, container, launcher)
 
 

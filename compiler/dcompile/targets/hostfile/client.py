@@ -16,6 +16,7 @@ from dcompile.submission.calls import Call, PlatformError, Reply, Run, Step
 from dcompile.submission.causes import Crash, root_cause
 from dcompile.submission.jobs import Facts, Line, Request, State, Status, Submission
 from dcompile.submission.scripts import Answers, Shell, assignments, decoded
+from dcompile.targets.hostfile.write import GRACE
 from dcompile.targets.staging import SharedCode
 
 POLL_SECONDS = 1
@@ -24,7 +25,7 @@ _HERE = "localhost"
 # sshd begins to refuse at ten connections that have not logged in, and a jump host sees them all.
 _AT_ONCE = 8
 # The seconds that `cancel` gives the job after SIGTERM, and then each process that outlives it.
-_GRACE, _STRAY_GRACE = 30, 5
+_STRAY_GRACE = 5
 _FAILED = re.compile(r"launch\.sh: \S+ failed with status [0-9]+")
 _SSH_FAILED = 255
 
@@ -65,7 +66,8 @@ def connect(request: Request, place: Facts, run: Run) -> Facts:
 def describe(request: Request) -> Facts:
     by_driver = request.plan.start is Start.DRIVER
     paths = folders.describe(request, None, SharedCode(request.plan.job).work)
-    return {**paths, "hosts": _hosts(request), "by_driver": by_driver}
+    grace = request.plan.job.grace
+    return {**paths, "hosts": _hosts(request), "by_driver": by_driver, "grace": grace}
 
 
 def prepare(request: Request, place: Facts) -> list[Step]:
@@ -153,8 +155,9 @@ def logs(submission: Submission, run: Run, cursor: dict[str, Any], follow: bool)
 def cancel(submission: Submission, run: Run) -> str | None:
     view = _view(submission)
     hosts = list(dict.fromkeys([submission.place["supervisor"], *submission.job["hosts"]]))
+    grace = submission.job.get("grace") or GRACE
     try:
-        _ask_supervisor(submission, run, "interrupt", timeout=_GRACE + 60, grace=_GRACE)
+        _ask_supervisor(submission, run, "interrupt", timeout=grace + 60, grace=grace)
     finally:
         _on_each(hosts, lambda host: _ask(host, run, "stop", grace=_STRAY_GRACE, **view))
 

@@ -9,8 +9,12 @@ from dcompile.manifest.bundle import Bundle, Document, Header, Submit
 from dcompile.manifest.render import Quoted, fill
 from dcompile.plan import Plan
 from dcompile.plan.node_env import PORT
+from dcompile.shell.words import join
 from dcompile.targets.common import delimiter_for
 from dcompile.targets.staging import SharedCode, uploads
+
+# Seconds from SIGTERM to SIGKILL, for a job that sets no `grace`.
+GRACE = 30
 
 
 def hostfile_lines(hosts: Iterable[tuple[str, int]]) -> str:
@@ -19,7 +23,7 @@ def hostfile_lines(hosts: Iterable[tuple[str, int]]) -> str:
 
 def render(plan: Plan, folder: Path) -> Bundle:
     job, [spec] = plan.job, plan.specs
-    *shell, script = spec.script.argv()
+    *shell, script = spec.argv()
     launch = fill(
         "hostfile/launch.sh.j2",
         machines=job.total_nodes,
@@ -30,7 +34,9 @@ def render(plan: Plan, folder: Path) -> Bundle:
         secrets=[secret.variable for secret in job.secrets],
         port=PORT,
         timeout=job.timeout,
-        shell=Quoted(" ".join(shell)),
+        shell=Quoted(join(shell)),
+        # A guard waits for every process that ignores the signal, so it needs a limit.
+        grace=job.grace or (spec.guard and GRACE),
         script=Quoted(script),
         delimiter=delimiter_for(script),
     )

@@ -6,7 +6,8 @@ from dcompile.job import Job
 from dcompile.plan.capabilities import Capabilities
 from dcompile.plan.needs import Needs
 from dcompile.targets.k8s.kinds import kind_for
-from dcompile.targets.k8s.placement import gpu_source, machine
+from dcompile.targets.k8s.machines import machine
+from dcompile.targets.k8s.placement import gpu_source
 from dcompile.targets.k8s.rules import check, check_bundle
 from dcompile.targets.k8s.write import render
 

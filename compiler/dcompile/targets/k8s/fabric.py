@@ -1,11 +1,149 @@
-"""What a pod needs to use its node's fast network."""
+"""What a pod needs to use its node's fast network. Each recipe names its vendor's files."""
 
 from __future__ import annotations
 
-from dcompile.job import Job
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from dcompile.diagnostics.problems import Problem
+from dcompile.job import GPU, Job
 from dcompile.machines.catalogue import Machine
+from dcompile.machines.fabric import INTERCONNECT
+from dcompile.plan import NodeSpec
 from dcompile.plan.node_env import NodeEnv
+from dcompile.targets import fabrics
+
+Patch = dict[str, Any]
+
+_ON_HOST = "/home/kubernetes/bin"
+_PLUGIN = "/usr/local/nccl-plugin"
+_APERTURES = "/dev/aperture_devices"
+# The release of 2026-01-09, by gpudirect-tcpxo/README.md. The two must be of one release.
+_REGISTRY = "us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpxo"
+_TCPXO_IMAGES = {
+    "plugin": f"{_REGISTRY}/nccl-plugin-gpudirecttcpx-dev:v1.0.15",
+    "daemon": f"{_REGISTRY}/tcpgpudmarxd-dev:v1.0.21",
+}
 
 
 def node_env(job: Job, machine: Machine | None) -> NodeEnv:
-    return NodeEnv()
+    fabric, driver = machine and machine.fabric, f"{fabrics.NVIDIA}/lib64"
+    if fabric == "RDMA":
+        script = fabrics.sourced(fabrics.GIB_SCRIPT, "the nodes need the nccl-rdma-installer")
+        return NodeEnv(steps=(fabrics.libraries(driver), *script))
+    if fabric == "TCPXO":
+        folder = f"{_PLUGIN}/lib64"
+        script = fabrics.sourced(f"{folder}/{fabrics.TCPXO_SCRIPT}", "check k8s.tcpxo.plugin")
+        env = {"NCCL_LIB_DIR": folder, "NCCL_FASTRAK_LLCM_DEVICE_DIRECTORY": _APERTURES}
+        return NodeEnv(env, (fabrics.libraries(folder, driver), *script))
+    return fabrics.EFA if fabric == "EFA" else fabrics.INFINIBAND
+
+
+def check(spec: NodeSpec) -> Iterator[Problem]:
+    job, machine = spec.job, spec.machine
+    fabric = machine.fabric if machine and job.interconnect == "fast" else None
+    if fabric in ("RDMA", "TCPXO"):
+        yield from fabrics.needs_bash(job)
+    if fabric == "RDMA" and machine and machine.gpus != 8:
+        message = (
+            f"dcompile has no recipe for {machine.name} on GKE, whose pods need a ComputeDomain"
+        )
+        hint = "remove it, and add Google's wiring with k8s.pod_patch"
+        yield Problem("interconnect", INTERCONNECT, message, hint, (GPU,))
+    if (
+        "tcpxo" in job.section("k8s")
+        and fabric != "TCPXO"
+        and spec.group.role in ("node", "worker")
+    ):
+        message = "tcpxo serves only `interconnect: fast` on GKE's A3 Mega"
+        yield Problem("setting-ignored", ("k8s", "tcpxo"), message, at_key=True)
+
+
+def pod_patch(spec: NodeSpec, container: str) -> Patch:
+    """Return the merge patch that gives a pod template its machine's fast network."""
+    machine = spec.machine
+    if spec.job.interconnect != "fast" or not machine or not machine.fabric:
+        return {}
+    recipes = {"EFA": _efa, "InfiniBand": _infiniband, "RDMA": _rdma, "TCPXO": _tcpxo}
+    annotations, pod, own = recipes[machine.fabric](spec.job, machine.adapters or 1)
+    # A site that has renamed its networks says so in k8s.annotations.
+    stated = spec.job.section("k8s").get("annotations", {})
+    annotations = {name: value for name, value in annotations.items() if name not in stated}
+    patch: Patch = {"spec": {**pod, "containers": [{"name": container, **own}]}}
+    return patch | ({"metadata": {"annotations": annotations}} if annotations else {})
+
+
+def _efa(job: Job, adapters: int) -> tuple[Patch, Patch, Patch]:
+    """Follow the FSDP sample of aws-samples/awsome-distributed-training (7217859f)."""
+    return {}, {}, {"resources": {"limits": {"vpc.amazonaws.com/efa": str(adapters)}}}
+
+
+def _infiniband(job: Job, adapters: int) -> tuple[Patch, Patch, Patch]:
+    """Follow the SR-IOV form of Azure/aks-rdma-infiniband (2026-07-16)."""
+    limits = {"limits": {"rdma/ib": str(adapters)}}
+    return {}, {}, {"resources": limits, "securityContext": {"capabilities": {"add": ["IPC_LOCK"]}}}
+
+
+def _rdma(job: Job, adapters: int) -> tuple[Patch, Patch, Patch]:
+    """Follow gpudirect-rdma/nccl-test.yaml of GoogleCloudPlatform/container-engine-accelerators."""
+    networks = {index + 2: f"rdma-{index}" for index in range(adapters)}
+    volumes = [_host("nvidia", f"{_ON_HOST}/nvidia"), _host("gib", f"{_ON_HOST}/gib")]
+    mounts = _mounts(nvidia=fabrics.NVIDIA, gib=fabrics.GIB)
+    return _interfaces(networks), {"volumes": volumes}, {"volumeMounts": mounts}
+
+
+def _tcpxo(job: Job, adapters: int) -> tuple[Patch, Patch, Patch]:
+    """Follow the a3mega chart of AI-Hypercomputer/gpu-recipes (280f358), with newer options."""
+    images = job.section("k8s").get("tcpxo", _TCPXO_IMAGES)
+    devices = [*(f"nvidia{index}" for index in range(8)), "nvidiactl", "nvidia-uvm"]
+    annotations = _interfaces({index: f"vpc{index}" for index in range(1, adapters + 1)})
+    annotations["devices.gke.io/container.tcpxo-daemon"] = "".join(
+        f"- path: /dev/{name}\n" for name in (*devices, "dmabuf_import_helper")
+    )
+    install = "bash /scripts/container_entry.sh install --install-nccl"
+    serve = f"bash /fts/entrypoint_rxdm_container.sh --num_hops=2 --num_nics={adapters}"
+    plugin = {
+        "name": "tcpxo-plugin",
+        "image": images["plugin"],
+        "command": ["sh", "-c", f"{install} && cp -r /var/lib/tcpxo/. {_PLUGIN}"],
+        "volumeMounts": _mounts(plugin=_PLUGIN),
+    }
+    daemon = {
+        "name": "tcpxo-daemon",
+        "image": images["daemon"],
+        "restartPolicy": "Always",
+        # Without the trap, the pod would wait out its grace period for this container.
+        "command": ["sh", "-c", f"trap 'exit 0' TERM; {serve} & wait $!"],
+        "env": [{"name": "LD_LIBRARY_PATH", "value": f"{fabrics.NVIDIA}/lib64"}],
+        "securityContext": {"capabilities": {"add": ["NET_ADMIN", "NET_BIND_SERVICE"]}},
+        "volumeMounts": _mounts(nvidia=fabrics.NVIDIA, sys="/hostsysfs", proc="/hostprocsysfs"),
+    }
+    folders = {"nvidia": f"{_ON_HOST}/nvidia", "sys": "/sys", "proc": "/proc/sys"}
+    volumes = [_host(name, path) for name, path in {**folders, "apertures": _APERTURES}.items()]
+    volumes.append({"name": "fabric-plugin", "emptyDir": {}})
+    mounts = _mounts(plugin=_PLUGIN, apertures=_APERTURES)
+    return (
+        annotations,
+        {"initContainers": [plugin, daemon], "volumes": volumes},
+        {"volumeMounts": mounts},
+    )
+
+
+def _interfaces(networks: dict[int, str]) -> Patch:
+    listed = [
+        json.dumps({"interfaceName": f"eth{number}", "network": name})
+        for number, name in {0: "default", **networks}.items()
+    ]
+    return {
+        "networking.gke.io/default-interface": "eth0",
+        "networking.gke.io/interfaces": "[" + ",\n ".join(listed) + "]\n",
+    }
+
+
+def _host(name: str, path: str) -> Patch:
+    return {"name": f"fabric-{name}", "hostPath": {"path": path}}
+
+
+def _mounts(**paths: str) -> list[Patch]:
+    return [{"name": f"fabric-{name}", "mountPath": path} for name, path in paths.items()]

@@ -7,19 +7,19 @@ from typing import Any
 
 from dcompile.diagnostics.problems import Problem
 from dcompile.diagnostics.wording import choose_from
-from dcompile.job import GPU, Job, Resources
-from dcompile.machines.catalogue import Catalogue, Machine
-from dcompile.machines.pick import Cloud, pick
+from dcompile.job import GPU, Job
+from dcompile.machines.catalogue import PROVIDERS, Catalogue, Machine
+from dcompile.machines.pick import has_model
 from dcompile.targets import gpu_sources
 from dcompile.targets.gpu_sources import GpuSource, Odds
 from dcompile.values import accelerators
-from dcompile.values.accelerators import Accelerator
 
-_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 MODEL_LABELS = {
     "gke": "cloud.google.com/gke-accelerator",
     "eks": "karpenter.k8s.aws/instance-gpu-name",
-    "aks": _INSTANCE_TYPE,
+    "aks": INSTANCE_TYPE,
 }
 _MODELS = {
     "gke": {
@@ -44,6 +44,7 @@ _MODELS = {
             "A100-40GB",
             "A100-80GB",
             "B200",
+            "B300",
             "H100-80GB",
             "H200",
             "L4",
@@ -66,10 +67,14 @@ SPOT = {
     "eks": ("karpenter.sh/capacity-type", "spot"),
     "aks": ("kubernetes.azure.com/scalesetpriority", "spot"),
 }
-_PROVIDER = ("k8s", "provider")
+_NODE_GROUP_SPOT = ("eks.amazonaws.com/capacityType", "SPOT")
+_EKS_PREFIXES = {"karpenter": "karpenter.k8s.aws", "auto_mode": "eks.amazonaws.com"}
+_ON_ARM = ("GB200", "GB300")
+_TOPOLOGY = {"prefer": "preferred", "require": "required"}
+PROVIDER, PIN = ("k8s", "provider"), ("k8s", "instance_type")
 
 
-def _model_to_select(job: Job) -> str | None:
+def model_to_select(job: Job) -> str | None:
     """Return the GPU model, if the job names a provider and does not set its label itself."""
     settings = job.section("k8s")
     if "provider" not in settings or MODEL_LABELS[settings["provider"]] in settings.get(
@@ -77,24 +82,6 @@ def _model_to_select(job: Job) -> str | None:
     ):
         return None
     return job.resources.accelerator.model if job.resources.accelerator else None
-
-
-def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine | None:
-    """Return the VM size on AKS, which has no label for a GPU model, and None elsewhere.
-
-    A pod may take only some of that machine's GPUs.
-    """
-    model, resources = _model_to_select(job), job.resources
-    if not model or job.section("k8s")["provider"] != "aks":
-        return None
-    rows = catalogue.rows("azureml")
-    counts = [
-        row.gpus for row in rows if row.pickable and row.model in accelerators.variants(model)
-    ]
-    count = min((count for count in counts if count >= resources.gpus), default=resources.gpus)
-    cloud = Cloud("AKS", rows, _PROVIDER)
-    node = pick(cloud, Resources(Accelerator(model, count), resources.cpu, resources.memory))
-    return node.with_count(resources.gpus)
 
 
 def _label_value(provider: str, model: str) -> str | None:
@@ -109,17 +96,16 @@ def check(job: Job) -> Iterator[Problem]:
         settings.get("provider"),
         job.resources.accelerator and job.resources.accelerator.model,
     )
-    if model and not provider and not settings.get("node_selector"):
+    if model and not (provider or settings.get("node_selector") or "instance_type" in settings):
         message = (
             f"Kubernetes has no portable way to ask for {model} GPUs, so any model may be given"
         )
         hint = "set k8s.provider to gke, eks or aks, or select the nodes with k8s.node_selector"
-        yield Problem(
-            "gpu-model-ignored", GPU, message, hint, (_PROVIDER, ("k8s", "node_selector"))
-        )
+        yield Problem("gpu-model-ignored", GPU, message, hint, (PROVIDER, ("k8s", "node_selector")))
     if (
         provider in _MODELS
-        and (model := _model_to_select(job))
+        and "instance_type" not in settings
+        and (model := model_to_select(job))
         and not _label_value(provider, model)
     ):
         known = sorted({accelerators.family(name) for name in _MODELS[provider]})
@@ -129,24 +115,87 @@ def check(job: Job) -> Iterator[Problem]:
             GPU,
             f"{provider.upper()} has no known label for {model} GPUs",
             hint,
-            (_PROVIDER,),
+            (PROVIDER,),
         )
+    elif (
+        _node_kind(job) == "node_group"
+        and "instance_type" not in settings
+        and (model := model_to_select(job))
+        and not _eks_types(job, model)
+    ):
+        message = f"EKS has no machine with {job.resources.gpus} {model} GPUs"
+        yield Problem("gpu-count", GPU, message, "the count is per node", (PROVIDER,))
+    if "node_kind" in settings and provider != "eks":
+        message = "node_kind serves only the provider eks"
+        yield Problem("setting-ignored", ("k8s", "node_kind"), message, related=(PROVIDER,))
+    if "topology" in settings and "queue" not in settings and QUEUE_LABEL not in job.labels:
+        message, hint = "only Kueue reads topology, and the job has no queue", "set k8s.queue"
+        yield Problem("setting-ignored", ("k8s", "topology"), message, hint, (("k8s", "queue"),))
+
+
+def selected_model(job: Job) -> str | None:
+    """Return the GPU model that the labels select. GKE's label is for one variant alone."""
+    model = model_to_select(job)
+    if not model or job.section("k8s")["provider"] != "gke":
+        return model
+    return next((each for each in accelerators.variants(model) if each in _MODELS["gke"]), None)
+
+
+def _node_kind(job: Job) -> str | None:
+    """Return what made the nodes on EKS, or None on another provider."""
+    settings = job.section("k8s")
+    return settings.get("node_kind", "karpenter") if settings.get("provider") == "eks" else None
 
 
 def node_selector(job: Job, machine: Machine | None) -> dict[str, str]:
     settings = job.section("k8s")
-    provider, model = settings.get("provider"), _model_to_select(job)
+    provider, model, kind = settings.get("provider"), model_to_select(job), _node_kind(job)
     selector: dict[str, str | None] = {}
-    if machine:
-        selector[_INSTANCE_TYPE] = machine.name
-    elif model and provider in _MODELS:
+    if machine and machine.name:
+        selector[INSTANCE_TYPE] = machine.name
+    # GKE's autoscaler goes by the model's label too, and an N1 machine may have any model.
+    if model and provider == "gke":
         selector[MODEL_LABELS[provider]] = _label_value(provider, model)
-        if provider == "eks":
-            selector["karpenter.k8s.aws/instance-gpu-memory"] = _EKS_MEMORY.get(model)
+    elif model and kind in _EKS_PREFIXES and not selector:
+        selector[f"{_EKS_PREFIXES[kind]}/instance-gpu-name"] = _label_value("eks", model)
+        selector[f"{_EKS_PREFIXES[kind]}/instance-gpu-memory"] = _EKS_MEMORY.get(model)
     if job.spot and provider:
-        selector |= dict([SPOT[provider]])
+        selector |= dict([_NODE_GROUP_SPOT if kind == "node_group" else SPOT[provider]])
     selector |= settings.get("node_selector", {})
     return {label: value for label, value in selector.items() if value is not None}
+
+
+def affinity(job: Job, machine: Machine | None) -> dict[str, Any]:
+    """Return the conditions on an EKS node that a selector cannot state."""
+    kind, model = _node_kind(job), model_to_select(job)
+    stated = job.section("k8s").get("node_selector", {})
+    terms: list[dict[str, Any]] = []
+    if kind == "node_group" and model and not (machine and machine.name):
+        terms += [{"key": INSTANCE_TYPE, "operator": "In", "values": _eks_types(job, model)}]
+    # Karpenter prefers spot. Selecting on-demand instead would shut out reserved capacity.
+    is_chosen = stated.keys() & {SPOT["eks"][0], "karpenter.sh/nodepool"}
+    if kind in _EKS_PREFIXES and not job.spot and not is_chosen:
+        terms += [{"key": SPOT["eks"][0], "operator": "NotIn", "values": ["spot"]}]
+    required = {"nodeSelectorTerms": [{"matchExpressions": terms}]}
+    return (
+        {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+        if terms
+        else {}
+    )
+
+
+def _eks_types(job: Job, model: str) -> list[str]:
+    rows = Catalogue().rows("eks")
+    return [row.name for row in rows if row.gpus >= job.resources.gpus and has_model(row, model)]
+
+
+def pod_annotations(job: Job) -> dict[str, str]:
+    """Return the pod's annotations for Karpenter and for Kueue."""
+    # Karpenter would otherwise end a running pod to move it to a cheaper node.
+    found = {"karpenter.sh/do-not-disrupt": "true"} if _node_kind(job) in _EKS_PREFIXES else {}
+    for way, label in job.section("k8s").get("topology", {}).items():
+        found[f"kueue.x-k8s.io/podset-{_TOPOLOGY[way]}-topology"] = label
+    return found
 
 
 def gpu_resource(job: Job) -> str:
@@ -161,6 +210,12 @@ def tolerations(job: Job) -> list[dict[str, Any]]:
     if job.resources.gpus:
         ours.append({"key": gpu_resource(job), "operator": "Exists"})
         ours += [{"key": "sku", "value": "gpu"}] if provider == "aks" else []
+    if (
+        provider == "gke"
+        and job.resources.accelerator
+        and job.resources.accelerator.model in _ON_ARM
+    ):
+        ours.append({"key": "kubernetes.io/arch", "value": "arm64"})
     if job.spot and provider in ("gke", "aks"):
         ours.append(dict(zip(("key", "value"), SPOT[provider], strict=True)))
     return [{**item, "effect": "NoSchedule"} for item in ours] + list(
@@ -170,6 +225,12 @@ def tolerations(job: Job) -> list[dict[str, Any]]:
 
 def gpu_source(job: Job, catalogue: Catalogue) -> GpuSource | None:
     settings = job.section("k8s")
+    if pin := settings.get("instance_type", "").lower():
+        rows = [
+            row for each in PROVIDERS for row in catalogue.rows(each) if row.name.lower() == pin
+        ]
+        if rows and all(row.gpus for row in rows):
+            return GpuSource(PIN, Odds.STATED)
     # On a node with GPUs, NVIDIA's runtime may show them to a pod that asks for none.
     for name in ("node_selector", "tolerations", "annotations"):
         if gpu_sources.names_accelerator(settings.get(name)):

@@ -9,10 +9,10 @@ from dcompile.job import Job, Purpose, Resources
 from dcompile.manifest.patch import merged, read_yaml
 from dcompile.manifest.render import Quoted, as_yaml, fill
 from dcompile.plan import NodeSpec, Plan
-from dcompile.targets.k8s import placement, volumes
+from dcompile.targets.k8s import fabric, placement, security, volumes
+from dcompile.targets.k8s.placement import QUEUE_LABEL
 from dcompile.values.units import size_text
 
-QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 # Istio's sidecar would outlive the training, and keep the job from ending.
 NO_SIDECAR = {"sidecar.istio.io/inject": "false"}
 
@@ -56,10 +56,11 @@ def pod_template(
     `prefix` is a program that starts the node's shell.
     """
     job, settings = spec.job, spec.job.section("k8s")
-    *shell, script = spec.script.argv()
+    *shell, script = spec.argv()
     is_launcher = _only_launches(spec)
     mounts, sources = volumes.mounts_and_volumes(plan)
-    annotations = _present({**volumes.pod_annotations(plan), **settings.get("annotations", {})})
+    ours = {**volumes.pod_annotations(plan), **placement.pod_annotations(job)}
+    annotations = _present({**ours, **settings.get("annotations", {})})
     text = fill(
         "k8s/pod.yaml.j2",
         metadata={"labels": {**NO_SIDECAR, **job.labels}, **_stated(annotations=annotations)},
@@ -68,7 +69,7 @@ def pod_template(
         image=job.image,
         workdir=job.workdir,
         shell=[*prefix, *shell],
-        has_prefix=bool(prefix),
+        has_prefix=bool(prefix or spec.guard),
         script=script if spec.command else None,
         has_env=spec.env or job.secrets,
         env=list(spec.env.items()),
@@ -84,9 +85,12 @@ def pod_template(
         {id(section[key]): section[key] for section in sections if key in section}.values()
         for key in ("container_patch", "pod_patch")
     )
-    if not (amend or container_patches or pod_patches):
+    amends = [fabric.pod_patch(spec, container), security.pod_patch(job, container), amend]
+    if not (any(amends) or container_patches or pod_patches):
         return Quoted(text)
-    pod = merged(read_yaml(text), amend or {}, by_name=True)
+    pod = read_yaml(text)
+    for each in filter(None, amends):
+        pod = _amended(pod, each)
     containers = pod["spec"]["containers"]
     for patch in container_patches:
         patch = {**patch, "resources": None} if is_launcher else patch
@@ -94,6 +98,15 @@ def pod_template(
     for patch in pod_patches:
         pod = merged(pod, patch, by_name=True)
     return as_yaml(pod)
+
+
+def _amended(pod: dict[str, Any], patch: Mapping[str, Any]) -> Any:
+    """Apply a patch of dcompile's own. Mounts are appended, since two may share a name."""
+    mounts = pod["spec"]["containers"][0]["volumeMounts"]
+    pod = merged(pod, patch, by_name=True)
+    [own] = patch.get("spec", {}).get("containers", [{}])
+    pod["spec"]["containers"][0]["volumeMounts"] = [*mounts, *own.get("volumeMounts", ())]
+    return pod
 
 
 def _only_launches(spec: NodeSpec) -> bool:
@@ -109,6 +122,7 @@ def _scheduling(plan: Plan, spec: NodeSpec) -> dict[str, Any]:
         priorityClassName=settings.get("priority_class"),
         imagePullSecrets=[{"name": name} for name in settings.get("image_pull_secrets", ())],
         nodeSelector=placement.node_selector(spec.job, spec.machine),
+        affinity=placement.affinity(spec.job, spec.machine),
         # A launcher asks for no GPU, but the job's selector may still send it to their nodes.
         tolerations=placement.tolerations(plan.job if _only_launches(spec) else spec.job),
     )

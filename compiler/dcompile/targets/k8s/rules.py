@@ -11,8 +11,9 @@ from dcompile.diagnostics.problems import Key, Problem
 from dcompile.diagnostics.wording import shown
 from dcompile.job import Job
 from dcompile.manifest.bundle import Bundle
+from dcompile.manifest.patch import patches_in
 from dcompile.plan import Plan
-from dcompile.targets.k8s import code, placement, volumes
+from dcompile.targets.k8s import code, fabric, placement, security, volumes
 from dcompile.targets.k8s.kinds import kind_for
 from dcompile.targets.k8s.names import DNS_LABEL, is_object_name
 
@@ -22,6 +23,7 @@ _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 _KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){DNS_LABEL}(?:\.{DNS_LABEL})*/)?{_NAME}")
 _VALUE = re.compile(f"(?:{_NAME})?")
 _SHAPE = "at most 63 letters, digits, _ . and -, with a letter or a digit at each end"
+_ON_HOST = re.compile(r"hostNetwork'(, 'value')?: True")
 _JOB_CONTROLLERS = re.compile(r"(?:batch\.kubernetes\.io/)?(?:job-name|controller-uid)")
 
 
@@ -29,9 +31,9 @@ def check(plan: Plan) -> Iterator[Problem]:
     yield from kind_for(plan.job, plan.needs).check(plan)
     yield from _check_metadata(plan.job)
     for spec in plan.specs:
-        found = (*_check_pod(spec.job), *placement.check(spec.job))
+        found = (*_check_pod(spec.job), *placement.check(spec.job), *fabric.check(spec))
         yield from (replace(problem, scope=spec.job.scope) for problem in found)
-    yield from volumes.check(plan)
+    yield from (*volumes.check(plan), *security.check(plan), *_check_host_network(plan))
     yield from code.check(plan.job)
     yield from _check_secrets(plan.job)
 
@@ -49,6 +51,25 @@ def _check_metadata(job: Job) -> Iterator[Problem]:
         yield Problem("label", ("labels", name), message, "choose another key", at_key=True)
     for name in job.section("k8s").get("annotations", {}):
         yield from _key(name.lower(), ("k8s", "annotations", name))
+    for way, label in job.section("k8s").get("topology", {}).items():
+        yield from _key(label, ("k8s", "topology", way), at_key=False)
+    if len(job.section("k8s").get("topology", {})) > 1:
+        message = "Kueue takes either a preferred or a required topology"
+        yield Problem("invalid-value", ("k8s", "topology"), message, "keep one of the two")
+
+
+def _check_host_network(plan: Plan) -> Iterator[Problem]:
+    job = plan.job
+    for spec in plan.specs if plan.started_nodes > 1 else ():
+        patches = [patches_in(each.section("k8s")) for each in (job, spec.job)]
+        for own, scope in zip(patches, ((), spec.job.scope), strict=True):
+            for name in (name for name, patch in own.items() if _ON_HOST.search(str(patch))):
+                if not re.search("ClusterFirstWithHostNet|dnsConfig", str(patches)):
+                    key = ("k8s", name, *("spec", "hostNetwork") * (name == "pod_patch"))
+                    message = "on the host's network, the pods cannot look each other's names up"
+                    hint = "add `dnsPolicy: ClusterFirstWithHostNet` beside it"
+                    yield Problem("host-network", key, message, hint, scope=scope)
+                    return
 
 
 def _check_secrets(job: Job) -> Iterator[Problem]:

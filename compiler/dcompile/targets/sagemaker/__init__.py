@@ -5,9 +5,10 @@ from __future__ import annotations
 from functools import partial
 
 from dcompile.job import Job
-from dcompile.plan.capabilities import Capabilities, Container, Features, Network
+from dcompile.plan.capabilities import Capabilities, Container, Features, Network, StopSignal
 from dcompile.plan.features import Feature
 from dcompile.plan.needs import BY_RANK, Needs, Rendezvous
+from dcompile.targets import fabrics
 from dcompile.targets.sagemaker import hosts, secrets, storage
 from dcompile.targets.sagemaker.machines import gpu_source, machine
 from dcompile.targets.sagemaker.rules import check
@@ -35,6 +36,7 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
         peers=partial(hosts.peers, job),
         node_address=hosts.OWN_ADDRESS if job.total_nodes > 1 else None,
         open_ports=True,
+        fabric=lambda job, machine: fabrics.EFA,
     )
     container = Container(
         provisions=True,
@@ -42,5 +44,6 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
         env_is_literal=lambda value: len(value.encode()) <= _LONGEST_VALUE,
         max_env=_MOST_VARIABLES,
         max_grace=120,
+        stop_signal=StopSignal.FIRST_PROCESS,
     )
-    return Capabilities("sagemaker", "SageMaker", features, network, container)
+    return Capabilities("sagemaker", "SageMaker", features, network, container, cloud="AWS")

@@ -7,7 +7,6 @@ import re
 from dcompile.diagnostics.problems import Problem, Refusal
 from dcompile.plan import Plan
 from dcompile.shell.words import join
-from dcompile.targets.common import STOPPABLE
 
 _MOST_WORDS, _LONGEST_WORD = 100, 256
 _NOT_ONE_LINE = re.compile("[\r\x85\u2028\u2029]")
@@ -16,13 +15,13 @@ _AS_LINES, _AS_PIECES = """"$(printf '%s\\n' "$@")\"""", '"$(printf %s "$@")"'
 
 def entrypoint_and_arguments(plan: Plan) -> tuple[list[str], list[str]]:
     """Cut the script into arguments, and return an entrypoint that joins and runs them."""
-    script = plan.specs[0].script
+    script, guard = plan.specs[0].script, plan.specs[0].guard
     words = script.text().removesuffix("\n").split("\n")
     start = f"{join(script.shell_argv)} {_AS_LINES}"
     if len(words) > _MOST_WORDS or not all(map(_fits, words)):
         words, start = _pieces(script.one_line()), f"sh -c {_AS_PIECES}"
-    line = STOPPABLE.format(start) if plan.ends_with_first else f"exec {start}"
-    entrypoint = ["sh", "-c", line, "sh", *words[:-_MOST_WORDS]]
+    prefix = guard._replace(ends_on_usr1=plan.ends_with_first).prefix("sh") if guard else ()
+    entrypoint = [*prefix, "sh", "-c", f"exec {start}", "sh", *words[:-_MOST_WORDS]]
     if len(entrypoint) > _MOST_WORDS:
         message = "the node's script, with setup and arguments, passes SageMaker's limit of 49 KiB"
         related = (("setup",), ("env",), ("command",))

@@ -9,7 +9,8 @@ from dataclasses import replace
 from dcompile.diagnostics.problems import Problem, Refusal
 from dcompile.job import Job
 from dcompile.machines.catalogue import Catalogue, Machine
-from dcompile.machines.pick import Cloud, choose, pick
+from dcompile.machines.fabric import choose_for
+from dcompile.machines.pick import Cloud, pick
 from dcompile.targets import gpu_sources
 from dcompile.targets.gpu_sources import GpuSource
 from dcompile.values.units import GIB
@@ -19,7 +20,8 @@ _DISK_GB = 30  # as SageMaker's own SDK asks for
 
 def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine:
     cloud = Cloud("SageMaker", catalogue.rows("sagemaker"), ("sagemaker", "instance_type"))
-    chosen = choose(cloud, job.resources, job.section("sagemaker").get("instance_type"), problems)
+    pin = job.section("sagemaker").get("instance_type")
+    chosen = choose_for(job, cloud, job.resources, pin, problems)
     if 0 < chosen.disk_gb < volume_gb(job):
         problems.append(_disk_too_small(cloud, job, chosen))
     return chosen

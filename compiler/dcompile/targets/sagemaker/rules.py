@@ -11,7 +11,7 @@ from dcompile.diagnostics.wording import shown
 from dcompile.job import Job
 from dcompile.plan import Plan
 from dcompile.targets.common import long_name
-from dcompile.targets.sagemaker import storage
+from dcompile.targets.sagemaker import secrets, storage
 from dcompile.values.images import is_file, split_registry
 
 DAY = 86400
@@ -42,7 +42,7 @@ def check(plan: Plan) -> Iterator[Problem]:
     if "output_path" in job.section("sagemaker"):
         yield from storage.bucket(job).check()
     yield from _single_objects(plan)
-    yield from _image(job)
+    yield from (*_image(job), *secrets.check(job))
     yield from _tags(job)
 
 
@@ -62,7 +62,7 @@ def _image(job: Job) -> Iterator[Problem]:
     patched = "TrainingImage" in str(job.section("sagemaker").get("patch"))
     if image and not (patched or is_file(image) or _ECR.fullmatch(split_registry(image)[0])):
         message = "SageMaker pulls only from Amazon ECR, or from a registry in the job's VPC"
-        hint = "push the image to ECR, or set TrainingImageConfig and VpcConfig in sagemaker.patch"
+        hint = "name a copy in ECR in sagemaker.image, or patch in TrainingImageConfig"
         yield Problem("image-registry", ("image",), message, hint)
 
 

@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from functools import partial
 
-from dcompile.diagnostics.problems import BadValue
+from dcompile.diagnostics.problems import BadValue, Problem
 from dcompile.diagnostics.wording import shown
 from dcompile.job import Job, Secret
 from dcompile.plan.secrets import SecretStore
+from dcompile.targets.common import fetching
 
 
 def store(job: Job) -> SecretStore:
-    return SecretStore(_address)
+    return SecretStore(_address, partial(fetching, ["sagemaker"]))
+
+
+def check(job: Job) -> Iterator[Problem]:
+    patch = str(job.section("sagemaker").get("patch"))
+    if job.secrets and re.search(r"EnableNetworkIsolation'(, 'value')?: True", patch):
+        message = "under network isolation the job has no credentials, and reaches no secret"
+        hint = "remove EnableNetworkIsolation, or the secrets"
+        key = ("secrets", job.secrets[0].variable)
+        yield Problem("secret-identity", key, message, hint, (("sagemaker", "patch"),))
 
 
 def _address(secret: Secret) -> str:

@@ -7,7 +7,14 @@ from functools import partial
 from dcompile.diagnostics.problems import Problem
 from dcompile.job import Job
 from dcompile.machines.catalogue import Catalogue
-from dcompile.plan.capabilities import Capabilities, Container, Features, Network, Packages
+from dcompile.plan.capabilities import (
+    Capabilities,
+    Container,
+    Features,
+    Network,
+    Packages,
+    StopSignal,
+)
 from dcompile.plan.features import Feature
 from dcompile.plan.needs import BY_RANK, Needs, Rendezvous, Start
 from dcompile.plan.node_env import NodeEnv
@@ -77,5 +84,8 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
         image_files=True,
         cpus=words.Var("SLURM_CPUS_ON_NODE"),
         packages=_PACKAGES[containers.runtime(job)],
+        max_grace=None,
+        # A guard would die of the signal that the job asks for itself.
+        stop_signal=None if options.names_any(job, "signal") else StopSignal.ALL_PROCESSES,
     )
     return Capabilities("slurm", "Slurm", features, network, container)

@@ -69,6 +69,13 @@ def srun_options(plan: Plan) -> list[Word]:
     ]
 
 
+def driver_capabilities(job: Job) -> str | None:
+    """Return the parts of NVIDIA's driver that pyxis is to mount. Its default lacks CUDA."""
+    if runtime(job) != "pyxis" or not job.resources.gpus or is_amd(job.resources.accelerator):
+        return None
+    return job.env.get("NVIDIA_DRIVER_CAPABILITIES") or "compute,utility,video"
+
+
 def prefix(plan: Plan) -> list[Word | str]:
     """Return the words that go between srun's options and the shell."""
     job = plan.job

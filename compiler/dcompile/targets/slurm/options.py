@@ -21,6 +21,7 @@ DECIDED_BY: dict[Key, list[str]] = {
     ("command",): ["wrap"],
     ("nodes",): SHAPE,
     ("timeout",): ["time"],
+    ("grace",): ["signal"],
     ("resources", "cpu"): ["cpus-per-task", "cpus-per-gpu"],
     ("resources", "memory"): ["mem", "mem-per-cpu", "mem-per-gpu"],
     GPU: ["gpus", "gpus-per-task", "gpus-per-socket"],
@@ -31,7 +32,7 @@ _OTHERS = """array bb bbf begin chdir clusters comment constraint container core
 cores-per-socket cpu-freq deadline delay-boot dependency distribution error exclude export
 export-file gpu-bind gpu-freq gres-flags hint input kill-on-invalid-dep licenses mail-type mail-user
 mcs-label mem-bind mincpus network nodefile nodelist ntasks-per-core ntasks-per-socket open-mode
-output prefer priority profile reservation segment signal sockets-per-node switches thread-spec
+output prefer priority profile reservation segment sockets-per-node switches thread-spec
 threads-per-core time-min tmp tres-per-task wait-all-nodes wckey""".split()
 _SWITCHES = """contiguous exclusive hold nice no-kill no-requeue overcommit oversubscribe propagate
 reboot requeue spread-job use-min-nodes wait""".split()
@@ -109,6 +110,7 @@ def _derived(plan: Plan) -> dict[str, str | None]:
         "gres": resources.gpus and f"gpu:{resources.gpus}",
         "mem": resources.memory and _size(resources.memory),
         "time": job.timeout and _clock(job.timeout),
+        "signal": job.grace and f"TERM@{job.grace}",
     }
     ours: dict[str, str | None] = {name: str(value) for name, value in values.items() if value}
     if job.max_restarts or (job.spot and can_be_preempted(job)):

@@ -9,6 +9,7 @@ from dcompile.diagnostics.problems import Key, Problem, dotted
 from dcompile.diagnostics.wording import closest, counted, listing, shown
 from dcompile.job import GPU, Job
 from dcompile.plan import Plan
+from dcompile.plan.needs import Rendezvous
 from dcompile.plan.node_env import PEERS
 from dcompile.shell.expansions import expansions
 from dcompile.shell.launchers import is_not_one_option
@@ -17,6 +18,8 @@ from dcompile.targets.slurm import code, containers, options
 
 # What the batch script hands to the tasks, for those that need it.
 _HANDED_ON = ("MASTER_ADDR", "MASTER_PORT", PEERS, code.FOLDER.name, "DCOMPILE_FIRST")
+_TORCHRUN_HANDLES = ("TERM", "15", "INT", "2", "HUP", "1", "QUIT", "3")
+_LONGEST_NOTICE = 65535
 # sbatch and srun fill these in, in the names of output files.
 _PLACEHOLDERS = {"USER": "%u", "SLURM_JOB_ID": "%j", "SLURM_JOBID": "%j", "SLURM_JOB_NAME": "%x"}
 
@@ -27,11 +30,12 @@ def check(plan: Plan) -> Iterator[Problem]:
     for name, option in options.stated(job).items():
         yield from _unexpanded(known, option.value or "", option.key, name in ("output", "error"))
         yield from _contradictions(job, name, option.key)
-        yield from _traps(job, name, option)
+        yield from _traps(plan, name, option)
         if name not in options.KNOWN and (guess := closest(name, options.KNOWN, cutoff=0.85)):
             message, hint = f"sbatch itself has no option --{name}", f"did you mean {guess}?"
             yield Problem("unknown-option", option.key, message, hint, at_key=True)
     yield from _gpus(job)
+    yield from _grace(job)
     yield from _srun_args(job, known)
     yield from _srun_export(plan)
     yield from containers.check(job)
@@ -39,7 +43,8 @@ def check(plan: Plan) -> Iterator[Problem]:
 
 def _is_set(job: Job, key: Key) -> bool:
     asked = job.resources
-    amounts = {"timeout": job.timeout, "cpu": asked.cpu, "memory": asked.memory, "gpu": asked.gpus}
+    amounts = {"cpu": asked.cpu, "memory": asked.memory, "gpu": asked.gpus}
+    amounts |= {"timeout": job.timeout, "grace": job.grace}
     return (
         key[-1] in job.section("slurm") if key[0] == "slurm" else bool(amounts.get(str(key[-1]), 1))
     )
@@ -53,12 +58,11 @@ def _contradictions(job: Job, name: str, key: Key) -> Iterator[Problem]:
             yield Problem("slurm-option", key, message, hint, (decider,), at_key=True)
 
 
-def _traps(job: Job, name: str, option: options.Option) -> Iterator[Problem]:
+def _traps(plan: Plan, name: str, option: options.Option) -> Iterator[Problem]:
     """Report an option that would end the job, or keep a secret from it."""
-    value = option.value or ""
-    if name == "signal" and re.match("R?BR?:", value):
-        message = "B: signals only the batch script, and that would end the job"
-        yield Problem("slurm-option", option.key, message, "leave B: out, to signal the tasks")
+    job, value = plan.job, option.value or ""
+    if name == "signal":
+        yield from _signal(plan, value, option.key)
     exported = {item.partition("=")[0] for item in value.split(",")}
     if name == "export" and "ALL" not in map(str.upper, exported):
         for secret in (secret for secret in job.secrets if secret.variable not in exported):
@@ -66,6 +70,35 @@ def _traps(job: Job, name: str, option: options.Option) -> Iterator[Problem]:
             yield Problem(
                 "slurm-option", option.key, message, "add it to the list", (("secrets",),)
             )
+
+
+def _signal(plan: Plan, value: str, key: Key) -> Iterator[Problem]:
+    hint = "set grace in its place, and save the checkpoint on SIGTERM"
+    name = value.rpartition(":")[2].partition("@")[0].upper().removeprefix("SIG")
+    is_handled = name in _TORCHRUN_HANDLES or "signals" in str(plan.job.launcher_args)
+    if re.match("R?BR?:", value):
+        message = "B: signals only the batch script, and that would end the job"
+        yield Problem("slurm-option", key, message, hint)
+    elif plan.rendezvous is Rendezvous.TORCH and not is_handled:
+        message = "torchrun dies of this signal at once, and its processes go with the step"
+        yield Problem("suspicious-word", key, message, hint)
+
+
+def _grace(job: Job) -> Iterator[Problem]:
+    if not job.grace:
+        return
+    if job.grace > _LONGEST_NOTICE:
+        message = f"Slurm signals a job at most {_LONGEST_NOTICE:,} s before its time limit"
+        yield Problem("invalid-value", ("grace",), message, "use at most 18h")
+    # Slurm counts whole minutes, and may send the signal up to one minute early.
+    elif job.timeout and job.grace + 60 >= -(-job.timeout // 60) * 60:
+        message = "on Slurm grace is the last part of timeout, so the job may be stopped at once"
+        hint = "make timeout over a minute longer than grace"
+        yield Problem("invalid-value", ("grace",), message, hint, (("timeout",),))
+    elif job.spot:
+        message = "a pre-empted job gets the GraceTime of its partition or QOS, and not grace"
+        hint = "grace still holds before the time limit; ask for the cluster's GraceTime"
+        yield Problem("grace-ignored", ("grace",), message, hint, (("spot",),))
 
 
 def _gpus(job: Job) -> Iterator[Problem]:

@@ -12,6 +12,7 @@ from dcompile.manifest.render import Quoted, fill
 from dcompile.plan import Plan
 from dcompile.plan.needs import Start
 from dcompile.shell import words
+from dcompile.shell.stopping import STOPPED, Guard
 from dcompile.targets.common import delimiter_for
 from dcompile.targets.slurm import code, containers, options
 from dcompile.targets.staging import uploads
@@ -31,6 +32,8 @@ def render(plan: Plan, folder: Path) -> Bundle:
         shell, script = _own_shell(job), spec.script.one_line() + "\n"
     elif not spec.script.has_user_code:
         shell = _own_shell(job)
+    if guard := _guard(plan):
+        shell = [*guard.prefix(shell[0]), *shell]
     in_function = bool(plan.ends_with_first or job.max_restarts)
     indent = "  " * in_function
     text = fill(
@@ -44,11 +47,13 @@ def render(plan: Plan, folder: Path) -> Bundle:
         marks_run=plan.start is Start.PROCESS and job.has_setup,
         code=Quoted(code.batch_lines(job)),
         pull=containers.pull(plan),
+        capabilities=containers.driver_capabilities(job),
         in_function=in_function,
         indent=Quoted(indent),
         step=Quoted(f" \\\n  {indent}".join(words.join(row) for row in _step(plan, shell) if row)),
         servers=plan.ends_with_first and plan.started_nodes - 1,
         restarts=job.max_restarts,
+        stopped=job.grace and STOPPED,
     )
     header = Header(description=True, labels=True)
     if login := job.section("slurm").get("login"):
@@ -57,6 +62,17 @@ def render(plan: Plan, folder: Path) -> Bundle:
     return Bundle(
         (document,), Submit(("sbatch", document.file)), uploads(job, code.paths(job).archive)
     )
+
+
+def _guard(plan: Plan) -> Guard | None:
+    """Return the tasks' guard. Under `grace`, Slurm goes by their status alone."""
+    guard, grace = plan.specs[0].guard, plan.job.grace
+    if not grace:
+        return guard
+    # The first task to fail has the others killed, so each stays until all have had their time.
+    is_alone = plan.started_nodes == 1 and plan.start is not Start.PROCESS
+    guard = guard or Guard(forwards=False, descendants=False)
+    return guard._replace(lingers=0 if is_alone else grace)
 
 
 def _own_shell(job: Job) -> list[str]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import partial
 
 from dcompile.job import Job
-from dcompile.plan.capabilities import Capabilities, Container, Features, Network
+from dcompile.plan.capabilities import Capabilities, Container, Features, Network, StopSignal
 from dcompile.plan.features import Feature
 from dcompile.plan.needs import BY_RANK, Needs, Rendezvous, Start
 from dcompile.plan.node_env import ALONE, ONLY_PEER, NodeEnv
 from dcompile.shell import words
-from dcompile.targets.vertex import secrets, storage
+from dcompile.targets.vertex import fabric, secrets, storage
 from dcompile.targets.vertex.machines import gpu_source, machine
 from dcompile.targets.vertex.rules import MAX_ENV, check
 from dcompile.targets.vertex.write import render
@@ -42,6 +42,7 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
         by_launcher=BY_RANK | {Rendezvous.MPI},
         node_env=lambda first: ALONE if alone else _node_env(first),
         peers=(lambda: ONLY_PEER) if alone else None,
+        fabric=fabric.node_env,
     )
     container = Container(
         provisions=True,
@@ -49,8 +50,9 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
         needs_image=True,
         env_is_literal=_env_is_literal,
         max_env=MAX_ENV,
+        stop_signal=StopSignal.FIRST_PROCESS,
     )
-    return Capabilities("vertex", "Vertex", features, network, container)
+    return Capabilities("vertex", "Vertex", features, network, container, cloud="Google Cloud")
 
 
 def _node_env(first: int) -> NodeEnv:

@@ -8,7 +8,8 @@ from dcompile.diagnostics.problems import Problem, Refusal, with_related_key
 from dcompile.diagnostics.wording import choose_from
 from dcompile.job import GPU, Job, Resources
 from dcompile.machines.catalogue import Catalogue, Machine, accelerator_for
-from dcompile.machines.pick import Cloud, choose
+from dcompile.machines.fabric import choose_for
+from dcompile.machines.pick import Cloud
 from dcompile.targets import gpu_sources
 from dcompile.targets.gpu_sources import GpuSource, Odds
 from dcompile.values import accelerators
@@ -25,7 +26,7 @@ def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine:
         _with_accelerator(cloud, job.resources, pin, accelerator) if accelerator else job.resources
     )
     with with_related_key(_ACCELERATOR):
-        chosen = choose(cloud, resources, pin, problems)
+        chosen = choose_for(job, cloud, resources, pin, problems)
     if chosen.status != "unknown" or not chosen.gpus:
         return chosen
     return chosen._replace(accelerator_type=_accelerator_of_unknown(cloud, chosen, accelerator))

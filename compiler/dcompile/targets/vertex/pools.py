@@ -58,7 +58,7 @@ def _pool(plan: Plan, spec: NodeSpec) -> dict[str, Any]:
         "bootDiskType": settings.get("disk_type"),
         "bootDiskSizeGb": math.ceil((spec.job.resources.disk or 0) / GIB),
     }
-    *shell, script = spec.script.argv()
+    *shell, script = spec.argv()
     # A reservation holds one kind of machine: that of the nodes that train.
     trainers = plan.spec("worker") or plan.specs[0]
     alike = spec.machine and trainers.machine and spec.machine.hardware == trainers.machine.hardware

@@ -19,6 +19,7 @@ from dcompile.manifest.draft import (
 )
 from dcompile.manifest.fields import Field, ReadLog, respelled
 from dcompile.shell.analysis.statements import as_line
+from dcompile.shell.stopping import unguarded
 from dcompile.shell.words import literal, text_in
 from dcompile.targets.vertex.storage import NFS
 from dcompile.values import units
@@ -106,7 +107,7 @@ def _pool(role: str, field: Field, draft: JobDraft) -> PoolDraft:
     container.skip("env")
     program = ["python3", "-m", command.required().text()] if package else command.texts()
     args = container["args"].texts()
-    pool.line = as_line([expanded(word, pool.env) for word in whole_argv(program, args)])
+    pool.line = as_line([expanded(word, pool.env) for word in unguarded(whole_argv(program, args))])
     if uris := [uri.replace("gs://", "/gcs/") for uri in package["packageUris"].texts()]:
         pool.setup.append(as_line(literal("pip", "install", *uris)))
         package["packageUris"].warn("the packages are installed from /gcs, which only Vertex has")

@@ -14,16 +14,21 @@ from dcompile.machines.catalogue import Catalogue
 from dcompile.machines.pick import Cloud, choose
 from dcompile.plan import NodeSpec, Plan
 from dcompile.targets.common import long_name
+from dcompile.targets.vertex import fabric, secrets
 from dcompile.targets.vertex.pools import reduction_servers, skips_a_pool
 from dcompile.targets.vertex.storage import bucket
 from dcompile.values import accelerators
 from dcompile.values.accelerators import NO_ACCELERATOR
+from dcompile.values.images import is_file, split_registry
 from dcompile.values.units import GIB, duration_text
 
 MAX_ENV = 100
 _MAX_ARGS = 100_000
 _MAX_LABELS = 64
 _FLEX_GPUS = ("L4", "A100", "H100", "H200", "B200")
+_REGISTRY = re.compile(r"|(.+\.)?(docker\.io|gcr\.io|pkg\.dev)|registry\.hub\.docker\.com")
+_ONLY_HYPERDISK = ("a3-ultragpu-", "a4-", "a4x-")
+_NOT_ON_DEMAND = ("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g")
 _WEEK = 7 * 86400
 _REDUCERS = ("vertex", "reduction_servers")
 _FLEX, _RESERVATION, _MACHINE = (
@@ -36,11 +41,12 @@ def check(plan: Plan) -> Iterator[Problem]:
     yield from long_name(job, 128, "Vertex")
     yield from _labels(job)
     yield from _settings(job)
-    yield from bucket(job).check()
+    yield from (*bucket(job).check(), *secrets.check(job))
     if job.section("vertex").get("flex_start"):
         yield from _flex_start(plan)
     for spec in plan.specs:
-        yield from (replace(problem, scope=spec.job.scope) for problem in _pool(spec))
+        found = (*_pool(spec), *_machine(spec), *_image(spec.job), *fabric.check(spec))
+        yield from (replace(problem, scope=spec.job.scope) for problem in found)
     yield from _reduction_servers(plan)
     if skips_a_pool(plan):
         key = ("roles",) if job.has_servers else _REDUCERS
@@ -85,7 +91,7 @@ def _pool(spec: NodeSpec) -> Iterator[Problem]:
     if len(job.env) > MAX_ENV:
         message = f"Vertex takes at most {MAX_ENV} variables, and env has {len(job.env)}"
         yield Problem("too-large", ("env",), message, "export some of them in setup", at_key=True)
-    if (length := sum(map(len, spec.script.argv()))) > _MAX_ARGS:
+    if (length := sum(map(len, spec.argv()))) > _MAX_ARGS:
         message = f"the command comes to {length:,} characters, and Vertex takes {_MAX_ARGS:,}"
         yield Problem("too-large", ("args",), message, "move the bulk into a file", (("command",),))
     if (
@@ -97,6 +103,27 @@ def _pool(spec: NodeSpec) -> Iterator[Problem]:
         yield Problem(
             "vertex-setting", _RESERVATION, message, "set vertex.reservation", (GPU, _MACHINE)
         )
+
+
+def _machine(spec: NodeSpec) -> Iterator[Problem]:
+    job, settings = spec.job, spec.job.section("vertex")
+    name = spec.machine.name if spec.machine else ""
+    if name.startswith(_ONLY_HYPERDISK) and settings.get("disk_type", "").startswith("pd-"):
+        message, hint = f"{name} takes only Hyperdisk", "remove it, or use hyperdisk-balanced"
+        yield Problem("vertex-setting", ("vertex", "disk_type"), message, hint, (GPU, _MACHINE))
+    is_on_demand = not (job.spot or settings.get("flex_start") or "reservation" in settings)
+    if name in _NOT_ON_DEMAND and is_on_demand:
+        message = f"Compute Engine has {name} only as spot or flex start, so Vertex may refuse it"
+        hint = "set spot or vertex.flex_start, or use H100:8"
+        yield Problem("machine-availability", GPU, message, hint, (_MACHINE, ("spot",), _FLEX))
+
+
+def _image(job: Job) -> Iterator[Problem]:
+    registry = split_registry(job.image or "")[0]
+    if not (is_file(job.image or "") or _REGISTRY.fullmatch(registry.lower())):
+        message = f"Vertex pulls from Artifact Registry and Docker Hub, and not from {registry}"
+        hint = "push the image to Artifact Registry, and name that copy in vertex.image"
+        yield Problem("image-registry", ("image",), message, hint)
 
 
 def _labels(job: Job) -> Iterator[Problem]:

@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import partial
 
-from dcompile.diagnostics.problems import BadValue
+from dcompile.diagnostics.problems import BadValue, Problem
 from dcompile.diagnostics.wording import shown
 from dcompile.job import Job, Secret
 from dcompile.plan.secrets import SecretStore
+from dcompile.targets.common import fetching
 
 
 def store(job: Job) -> SecretStore:
-    return SecretStore(partial(_address, job))
+    return SecretStore(partial(_address, job), partial(fetching, ["vertex"]))
+
+
+def check(job: Job) -> Iterator[Problem]:
+    settings = job.section("vertex")
+    has_account = "service_account" in settings or "serviceAccount" in str(settings.get("patch"))
+    if job.secrets and not has_account:
+        message = "Vertex's default account cannot read from Secret Manager"
+        hint = "set vertex.service_account to one with the role Secret Manager Secret Accessor"
+        key = ("secrets", job.secrets[0].variable)
+        yield Problem("secret-identity", key, message, hint, (("vertex", "service_account"),))
 
 
 def _address(job: Job, secret: Secret) -> str:
@@ -23,7 +35,8 @@ def _address(job: Job, secret: Secret) -> str:
         hint = "use letters, digits, _ and -, or projects/PROJECT/secrets/NAME"
         raise BadValue(f"{shown(secret.name)} cannot be a name in Secret Manager", hint)
     project = job.section("vertex").get("project")
-    if not found[1] and not project:
+    if not found[1] and not project and secret.fetch:
         raise BadValue("the secret's full name needs a project", "set vertex.project")
-    prefix = "" if found[1] else f"projects/{project}/secrets/"
+    # Without a project, the node takes the job's own.
+    prefix = "" if found[1] else f"projects/{project}/secrets/" if project else "secrets/"
     return prefix + secret.name + ("" if found[2] else "/versions/latest")

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
+
 from dcompile.diagnostics.problems import BadValue
+from dcompile.diagnostics.wording import shown
 from dcompile.job import Job, Mount
 from dcompile.plan import Plan
 from dcompile.plan.code import ARCHIVE, CODE_DIR, FROM_UPLOAD, Delivery
@@ -18,8 +21,13 @@ def folder(job: Job, mount: Mount, uri: str) -> str:
         return f"/gcs/{host}/{path}".rstrip("/")
     if scheme != "nfs":
         raise unmountable(uri, "gs://BUCKET/PATH or nfs://HOST/EXPORT")
-    if "network" not in job.section("vertex"):
-        raise BadValue("NFS needs vertex.network", related=(("vertex", "network"),))
+    settings = job.section("vertex")
+    if "network" not in settings and "pscInterfaceConfig" not in str(settings.get("patch")):
+        message = "NFS needs vertex.network, or a pscInterfaceConfig in vertex.patch"
+        raise BadValue(message, related=(("vertex", "network"), ("vertex", "patch")))
+    if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,3}){3}", host):
+        message = f"it takes an NFS server's IP address, and {shown(host)} is a name"
+        raise BadValue(message, "give the server's private address")
     return mount.path if mount.path and mount.path.startswith(NFS) else NFS + mount.variable
 
 

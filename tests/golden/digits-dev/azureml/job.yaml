@@ -6,7 +6,7 @@ display_name: digits-dev
 description: "A small convolutional network on scikit-learn's handwritten digits."
 command: "python train.py --lr 3e-3 --batch-size 64 --checkpoint-dir checkpoints/digits-dev --epochs 12"
 environment:
-  image: "ghcr.io/acme/digits:1.0"
+  image: "docker.io/acme/digits:1.0"
 environment_variables:
   NNODES: "2"
   NPROC_PER_NODE: "1"

@@ -25,7 +25,7 @@ spec:
       subdomain: digits-dev
       containers:
         - name: trainer
-          image: "ghcr.io/acme/digits:1.0"
+          image: "docker.io/acme/digits:1.0"
           command: [sh, "-c"]
           args:
             - |

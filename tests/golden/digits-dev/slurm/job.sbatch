@@ -25,6 +25,6 @@ mapfile -t hosts < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 # Jobs may share a node, so each has a port of its own.
 export MASTER_ADDR=${hosts[0]} MASTER_PORT=$((20000 + SLURM_JOB_ID % 10000))
 srun --kill-on-bad-exit=1 --export=ALL \
-  '--container-image=ghcr.io#acme/digits:1.0' \
+  --container-image=acme/digits:1.0 \
   --container-env=MASTER_ADDR,MASTER_PORT \
   sh -c "$script"

@@ -7,7 +7,7 @@ workerPoolSpecs:
     machineSpec:
       machineType: n1-standard-4
     containerSpec:
-      imageUri: "ghcr.io/acme/digits:1.0"
+      imageUri: "docker.io/acme/digits:1.0"
       command: [sh, "-c"]
       args:
         - |
@@ -31,7 +31,7 @@ workerPoolSpecs:
     machineSpec:
       machineType: n1-standard-4
     containerSpec:
-      imageUri: "ghcr.io/acme/digits:1.0"
+      imageUri: "docker.io/acme/digits:1.0"
       command: [sh, "-c"]
       args:
         - |

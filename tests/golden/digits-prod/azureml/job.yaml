@@ -6,7 +6,7 @@ display_name: digits-prod
 description: "A small convolutional network on scikit-learn's handwritten digits."
 command: "torchrun --nnodes=4 --nproc_per_node=8 --node_rank=\"$NODE_RANK\" --master_addr=\"$MASTER_ADDR\" --master_port=\"$MASTER_PORT\" --max_restarts=3 --no_python -- sh -c 'export TORCHELASTIC_USE_AGENT_STORE=False; export MASTER_PORT=$''((MASTER_PORT + 1 + TORCHELASTIC_RESTART_COUNT)); exec python train.py --lr 3e-3 --batch-size 64 --checkpoint-dir checkpoints/digits-prod --epochs 40'"
 environment:
-  image: "ghcr.io/acme/digits:1.0"
+  image: "docker.io/acme/digits:1.0"
 environment_variables:
   NNODES: "4"
   NPROC_PER_NODE: "8"
@@ -15,6 +15,7 @@ environment_variables:
 resources:
   instance_count: 4
   instance_type: Standard_ND96isr_H100_v5
+  shm_size: "950g"
 distribution:
   type: pytorch
   process_count_per_instance: 1

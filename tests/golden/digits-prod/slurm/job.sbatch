@@ -28,10 +28,12 @@ END_OF_SCRIPT
 mapfile -t hosts < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 # Jobs may share a node, so each has a port of its own.
 export MASTER_ADDR=${hosts[0]} MASTER_PORT=$((20000 + SLURM_JOB_ID % 10000))
+# pyxis reads these before the container starts. Slurm still decides which GPUs a task has.
+export NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility,video
 
 run() {
   srun --kill-on-bad-exit=1 --export=ALL --cpus-per-task=8 \
-    '--container-image=ghcr.io#acme/digits:1.0' \
+    --container-image=acme/digits:1.0 \
     --container-env=MASTER_ADDR,MASTER_PORT \
     sh -c "$script"
 }

@@ -9,7 +9,7 @@ workerPoolSpecs:
       acceleratorType: NVIDIA_H100_80GB
       acceleratorCount: 8
     containerSpec:
-      imageUri: "ghcr.io/acme/digits:1.0"
+      imageUri: "docker.io/acme/digits:1.0"
       command: [sh, "-c"]
       args:
         - |
@@ -36,7 +36,7 @@ workerPoolSpecs:
       acceleratorType: NVIDIA_H100_80GB
       acceleratorCount: 8
     containerSpec:
-      imageUri: "ghcr.io/acme/digits:1.0"
+      imageUri: "docker.io/acme/digits:1.0"
       command: [sh, "-c"]
       args:
         - |

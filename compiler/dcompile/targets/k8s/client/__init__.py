@@ -7,7 +7,6 @@ from typing import Any
 
 from dcompile.submission.calls import Call, Reply, Run, Step
 from dcompile.submission.jobs import (
-    ID_LABEL,
     Facts,
     Line,
     Request,
@@ -17,15 +16,14 @@ from dcompile.submission.jobs import (
     Submission,
 )
 from dcompile.targets.k8s.client import code, output, reasons
+from dcompile.targets.k8s.client import resize as resize
 from dcompile.targets.k8s.client.kubectl import (
-    Object,
     at,
-    check_same_cluster,
     configured,
     items,
     kubectl,
 )
-from dcompile.targets.k8s.client.objects import parts_of
+from dcompile.targets.k8s.client.objects import parts_of, selectors_of, workload_of
 from dcompile.targets.k8s.client.pods import pods_of
 from dcompile.targets.k8s.client.workloads import KINDS, is_suspended, pod_selectors
 
@@ -86,26 +84,13 @@ def created(reply: Reply) -> Facts:
     return {"uid": reply.json()["metadata"]["uid"]}
 
 
-def _own(submission: Submission, name: str) -> tuple[str, str]:
-    """Return the selectors of an object that has this name and is the submission's."""
-    return f"--selector={ID_LABEL}={submission.id}", f"--field-selector=metadata.name={name}"
-
-
-def _workload(submission: Submission, run: Run) -> Object | None:
-    resource, name = submission.job["workload"]
-    found = items(submission.place, run, resource, *_own(submission, name))
-    if not found:
-        check_same_cluster(submission.place, run)
-    return found[0] if found else None
-
-
 def find(submission: Submission, run: Run) -> Facts | None:
-    workload = _workload(submission, run)
+    workload = workload_of(submission, run)
     return {"uid": workload["metadata"]["uid"]} if workload else None
 
 
 def status(submission: Submission, run: Run) -> Status:
-    workload = _workload(submission, run)
+    workload = workload_of(submission, run)
     if workload is None:
         return Status(State.UNKNOWN, "it has been deleted from the cluster", is_gone=True)
     own = KINDS[workload["kind"]].status(workload)
@@ -134,15 +119,15 @@ def status(submission: Submission, run: Run) -> Status:
 def logs(
     submission: Submission, run: Run, cursor: dict[str, Any], follow: bool
 ) -> Iterator[Line | Stream]:
-    workload = _workload(submission, run)
+    workload = workload_of(submission, run)
     for pod in pods_of(submission, workload, run) if workload else ():
         yield from output.streams(submission.place, pod, cursor, follow)
 
 
 def cancel(submission: Submission, run: Run) -> str | None:
-    place, workload = submission.place, _workload(submission, run)
+    place, workload = submission.place, workload_of(submission, run)
     for resource, name in (submission.job["workload"], *submission.job["support"]):
-        words = ("delete", resource, *_own(submission, name), "--wait=false")
+        words = ("delete", resource, *selectors_of(submission, name), "--wait=false")
         run(kubectl(place, *words)).checked()
     code.release(place, submission.id, submission.job["code"], run)
     for selector in pod_selectors(workload) if workload else ():

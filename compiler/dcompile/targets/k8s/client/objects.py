@@ -1,13 +1,13 @@
-"""Sort a manifest's objects into the workload, the maps of code, and what else supports it."""
+"""A job's objects: the workload, the maps of code, and what else supports it."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from dcompile.manifest.patch import read_yaml
-from dcompile.submission.calls import PlatformError
-from dcompile.submission.jobs import ID_LABEL, Request
-from dcompile.targets.k8s.client.kubectl import Object, at
+from dcompile.submission.calls import PlatformError, Run
+from dcompile.submission.jobs import ID_LABEL, Request, Submission
+from dcompile.targets.k8s.client.kubectl import Object, at, check_same_cluster, items
 from dcompile.targets.k8s.client.workloads import KINDS
 
 
@@ -45,3 +45,16 @@ def parts_of(request: Request) -> Parts:
     code = tuple(part for part in parts if part.data["kind"] == "ConfigMap")
     support = tuple(part for part in parts if part is not workload and part not in code)
     return Parts(workload, code, support)
+
+
+def selectors_of(submission: Submission, name: str) -> tuple[str, str]:
+    """Return the selectors of an object that has this name and is the submission's."""
+    return f"--selector={ID_LABEL}={submission.id}", f"--field-selector=metadata.name={name}"
+
+
+def workload_of(submission: Submission, run: Run) -> Object | None:
+    resource, name = submission.job["workload"]
+    found = items(submission.place, run, resource, *selectors_of(submission, name))
+    if not found:
+        check_same_cluster(submission.place, run)
+    return found[0] if found else None

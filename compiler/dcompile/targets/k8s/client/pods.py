@@ -17,7 +17,7 @@ _INDEX_LABELS = (
 )
 _ROLES = {"master": "chief", "ps": "parameter_server", "eval": "evaluator"}
 # The names that our pods give the container of the job. A webhook may put a sidecar before it.
-_CONTAINERS = (
+CONTAINERS = (
     "trainer node pytorch tensorflow mpi main ray-head ray-worker ray-job-submitter".split()
 )
 
@@ -44,7 +44,12 @@ class Pod(NamedTuple):
     @property
     def container(self) -> str:
         names = [each["name"] for each in self.data["spec"]["containers"]]
-        return str(next((name for name in names if name in _CONTAINERS), names[0]))
+        return str(next((name for name in names if name in CONTAINERS), names[0]))
+
+    @property
+    def resources(self) -> Object:
+        containers = self.data["spec"]["containers"]
+        return next(c.get("resources") or {} for c in containers if c["name"] == self.container)
 
     @property
     def statuses(self) -> list[Object]:

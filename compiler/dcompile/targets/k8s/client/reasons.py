@@ -18,7 +18,8 @@ from dcompile.targets.k8s.client.kubectl import (
     said,
 )
 from dcompile.targets.k8s.client.pods import Pod
-from dcompile.targets.k8s.pod import QUEUE_LABEL
+from dcompile.targets.k8s.placement import QUEUE_LABEL
+from dcompile.targets.k8s.watch import RESTART
 
 _STARTING = ("ContainerCreating", "PodInitializing")
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
@@ -134,7 +135,8 @@ def why_failed(place: Facts, pods: Sequence[Pod], run: Run) -> str | None:
         if each.state.get("reason") == "OOMKilled":
             return f"{each.pod.label} ran out of memory{_memory_limit(each)}"
     exits = [each for each in exits if not each.was_stopped]
-    exits.sort(key=lambda each: each.state.get("finishedAt") or "")
+    # The watch gives this status to every pod but the first that failed.
+    exits.sort(key=lambda e: (e.state["exitCode"] == RESTART, e.state.get("finishedAt") or ""))
     described = []
     for each in exits[:_MOST_READ]:
         words = [f"--container={each.container}", "--tail=200", *["--previous"] * each.is_previous]

@@ -5,17 +5,18 @@ from __future__ import annotations
 from functools import partial
 
 from dcompile.job import Job
-from dcompile.plan.capabilities import Capabilities, Container, Features, Network
+from dcompile.plan.capabilities import Capabilities, Container, Features, Network, StopSignal
 from dcompile.plan.features import Feature
 from dcompile.shell.words import is_inert
 from dcompile.targets.k8s import code, fabric, volumes
 
-_OF_A_POD = (Feature.CPU, Feature.MEMORY, Feature.DISK, Feature.SHM)
+_OF_A_POD = (Feature.CPU, Feature.MEMORY, Feature.DISK, Feature.SHM, Feature.ON_OOM)
 _ROLES = frozenset({"chief", "head", "parameter_server", "evaluator"})
+_CLOUDS = {"eks": "AWS", "gke": "Google Cloud", "aks": "Azure"}
 _HINTS = {
     Feature.CODE: "set ship_code, or build it into the image",
     Feature.SPOT: "set k8s.provider, or select spot nodes with k8s.node_selector",
-    Feature.ELASTIC: "pytorchjob and elasticjob resize PyTorch jobs, and rayjob Ray's",
+    Feature.ELASTIC: "job, pytorchjob and elasticjob resize PyTorch jobs, and rayjob Ray's",
 }
 
 
@@ -45,6 +46,8 @@ def pod_capabilities(
         sets_workdir=True,
         env_is_literal=is_inert,
         max_grace=None,
+        stop_signal=StopSignal.FIRST_PROCESS,
     )
     network = network._replace(keys=(("k8s", "kind"),), open_ports=True, fabric=fabric.node_env)
-    return Capabilities("k8s", title, features, network, container)
+    cloud = _CLOUDS.get(settings.get("provider", ""))
+    return Capabilities("k8s", title, features, network, container, cloud=cloud)

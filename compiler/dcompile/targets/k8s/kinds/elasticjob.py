@@ -38,6 +38,11 @@ def check(plan: Plan) -> Iterator[Problem]:
             ("k8s", "queue"),
             "Kueue does not know ElasticJob, so the job is not queued",
         )
+    if job.interconnect == "fast" and settings.get("provider") == "gke":
+        message = (
+            "GKE's fast network needs annotations on the pods, which an ElasticJob cannot carry"
+        )
+        yield Problem("interconnect", ("interconnect",), message, "use another k8s.kind")
     if volumes.pod_annotations(plan):
         message = "a bucket needs an annotation on the pods, which an ElasticJob cannot carry"
         yield Problem("mount", ("mounts",), message, "use pvc://CLAIM/SUBPATH", at_key=True)

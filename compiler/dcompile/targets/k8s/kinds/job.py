@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 
 from dcompile.diagnostics.problems import Problem
 from dcompile.job import Job
 from dcompile.manifest.render import fill
 from dcompile.plan import Plan
-from dcompile.plan.capabilities import Capabilities, Network
+from dcompile.plan.capabilities import Capabilities, Launcher, Network
 from dcompile.plan.features import Feature
 from dcompile.plan.needs import BY_RANK, Needs, Rendezvous
 from dcompile.plan.node_env import ALONE, ONLY_PEER, PEERS, PORT, NodeEnv
+from dcompile.targets.k8s import watch
 from dcompile.targets.k8s.kinds.base import pod_capabilities
 from dcompile.targets.k8s.names import check_name
 from dcompile.targets.k8s.pod import Objects, metadata, pod_template
@@ -19,7 +21,37 @@ from dcompile.targets.k8s.pod import Objects, metadata, pod_template
 
 def capabilities(job: Job, needs: Needs) -> Capabilities:
     network = indexed_network(job, lambda index: f"{job.name}-{index}.{job.name}")
-    return pod_capabilities(job, "a Kubernetes Job", network, Feature.TIMEOUT, Feature.RESTARTS)
+    base = pod_capabilities(job, "a Kubernetes Job", network, Feature.TIMEOUT, Feature.RESTARTS)
+    if needs.rendezvous is not Rendezvous.TORCH:
+        return base
+    if obstacle := job.min_nodes and _needs_one_size(job):
+        hints = {**base.features.hints, Feature.ELASTIC: f"it would be elastic without {obstacle}"}
+        return base._replace(features=base.features._replace(hints=hints))
+    features = base.features._replace(supported=base.features.supported | {Feature.ELASTIC})
+    if not job.min_nodes:
+        return base._replace(features=features)
+    head = f"{job.name}-0.{job.name}"
+    meeting = {"MASTER_ADDR": head, "MASTER_PORT": str(PORT), **watch.address(head)}
+    return base._replace(
+        features=features,
+        network=base.network._replace(dynamic_rendezvous=True, node_env=lambda _: NodeEnv(meeting)),
+        launcher=Launcher(programs={"torchrun": (*watch.before_torchrun(job), "torchrun")}),
+    )
+
+
+def _needs_one_size(job: Job) -> str | None:
+    """Return what ties a job with a range of nodes to one size, so that it runs at its largest."""
+    texts = (job.command, job.args, job.setup, job.env)
+    config = job.section("deepspeed").get("config")
+    if job.roles:
+        return "roles"
+    if found := re.search(r"\$\{?(NNODES|NODE_RANK)\b", str(texts)):
+        return f"${found[1]}"
+    if isinstance(config, dict) and config.get("train_batch_size", "auto") != "auto":
+        return "a fixed train_batch_size"
+    if "--rdzv" in str(job.launcher_args):
+        return "a rendezvous option in launcher_args"
+    return "a patch of its command or failure policy" if watch.is_patched_out(job) else None
 
 
 def indexed_network(job: Job, host: Callable[[int], str]) -> Network:
@@ -33,9 +65,9 @@ def indexed_network(job: Job, host: Callable[[int], str]) -> Network:
     def node_env(first: int) -> NodeEnv:
         # Kubernetes adds the index after our variables, so none of them can refer to it.
         rank = f"$((JOB_COMPLETION_INDEX + {first}))" if first else '"$JOB_COMPLETION_INDEX"'
-        return NodeEnv(
-            {"MASTER_ADDR": host(0), "MASTER_PORT": str(PORT)}, (f"export NODE_RANK={rank}",)
-        )
+        watched = watch.address(host(0)) if watch.is_wanted(job) else {}
+        env = {"MASTER_ADDR": host(0), "MASTER_PORT": str(PORT), **watched}
+        return NodeEnv(env, (f"export NODE_RANK={rank}",))
 
     def peers() -> NodeEnv:
         return NodeEnv(
@@ -51,15 +83,18 @@ def check(plan: Plan) -> Iterator[Problem]:
 
 def objects(plan: Plan) -> Objects:
     job, [spec] = plan.job, plan.specs
+    is_watched = bool(job.min_nodes) or watch.is_wanted(job)
+    own = {"restartPolicy": "Never", "subdomain": job.name}
     workload = fill(
         "k8s/job.yaml.j2",
         metadata=metadata(job),
         nodes=plan.started_nodes,
-        # One lost pod fails them all, so each restart costs as many failures as there are pods.
-        backoff_limit=job.max_restarts * plan.started_nodes,
+        # Without the watch, one lost pod fails them all, and each of those failures counts.
+        backoff_limit=job.max_restarts * (1 if is_watched else plan.started_nodes),
+        uncounted=is_watched and watch.RESTART,
         timeout=job.timeout,
-        ends_with_first=plan.ends_with_first,
-        pod=pod_template(plan, spec, "trainer", {"restartPolicy": "Never", "subdomain": job.name}),
+        ends_with_first=plan.ends_with_first or job.min_nodes,
+        pod=pod_template(plan, spec, "trainer", own, prefix=watch.prefix(plan, spec)),
     )
     service = fill("k8s/service.yaml.j2", metadata=metadata(job, workload=False), name=job.name)
     return Objects(workload, after=(service,))

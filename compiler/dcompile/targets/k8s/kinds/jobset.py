@@ -11,6 +11,7 @@ from dcompile.plan import Plan
 from dcompile.plan.capabilities import Capabilities
 from dcompile.plan.features import Feature
 from dcompile.plan.needs import Needs
+from dcompile.targets.k8s import watch
 from dcompile.targets.k8s.kinds.base import pod_capabilities
 from dcompile.targets.k8s.kinds.job import indexed_network
 from dcompile.targets.k8s.names import check_name
@@ -50,12 +51,12 @@ def check(plan: Plan) -> Iterator[Problem]:
 
 
 def objects(plan: Plan) -> Objects:
-    job = plan.job
+    job, own = plan.job, {"restartPolicy": "Never"}
     jobs = [
         (
             _name(spec.group.role),
             spec.group.replicas,
-            pod_template(plan, spec, "trainer", {"restartPolicy": "Never"}),
+            pod_template(plan, spec, "trainer", own, prefix=watch.prefix(plan, spec)),
         )
         for spec in plan.specs
     ]
@@ -66,5 +67,6 @@ def objects(plan: Plan) -> Objects:
         timeout=job.timeout,
         leader=jobs[0][0] if plan.ends_with_first else None,
         jobs=jobs,
+        uncounted=watch.is_wanted(job) and watch.RESTART,
     )
     return Objects(text)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
+from dcompile.diagnostics.problems import Problem
+from dcompile.job import Job
 from dcompile.manifest.render import fill
 from dcompile.plan import Plan
 from dcompile.plan.node_env import NodeEnv
@@ -17,18 +19,27 @@ FROM_PET = NodeEnv(
 )
 
 
+def check_queue(job: Job, kind: str) -> Iterator[Problem]:
+    if "queue" in job.section("k8s"):
+        message = f"from 0.19 Kueue leaves a {kind} alone by default, so it may skip the queue"
+        hint = f"use kind job or jobset, or add kubeflow.org/{kind.lower()} to Kueue's integrations"
+        yield Problem("queue-unsupported", ("k8s", "queue"), message, hint, (("k8s", "kind"),))
+
+
 def workload(
     plan: Plan,
     template: str,
     container: str,
     types: Mapping[str, str],
     in_place: bool = True,
+    prefix: Sequence[str] = (),
     **view: object,
 ) -> Objects:
     """Render a PyTorchJob, TFJob or MPIJob. `types` gives the operator's name for each role.
 
     With `in_place`, the operator restarts containers, adds up their restarts, and fails the job on
     reaching the limit. Otherwise the limit counts starts of the launcher after its first.
+    `prefix` goes before the shell of each pod that has a script.
     """
     job = plan.job
     retries = bool(in_place and job.max_restarts)
@@ -39,7 +50,7 @@ def workload(
         **({"activeDeadlineSeconds": job.timeout} if job.timeout else {}),
     }
     replicas = [
-        (types[g.group.role], g.group.replicas, pod_template(plan, g, container))
+        (types[g.group.role], g.group.replicas, pod_template(plan, g, container, prefix=prefix))
         for g in plan.specs
     ]
     return Objects(

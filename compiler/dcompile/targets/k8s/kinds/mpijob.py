@@ -16,6 +16,13 @@ from dcompile.targets.k8s.names import check_name
 from dcompile.targets.k8s.pod import Objects
 
 _IMPLEMENTATIONS = {"openmpi": "OpenMPI", "mpich": "MPICH", "intel": "Intel"}
+# A worker is ready before its name resolves, and mpirun tries once. getent's 2 means "not found".
+_AWAIT_NAMES = """for host in $(sed "s/[ :].*//" /etc/mpi/hostfile 2>/dev/null); do
+  while getent hosts "$host" >/dev/null; [ $? = 2 ] && [ $((tries += 1)) -le 300 ]; do sleep 1; done
+done
+exec "$@"
+"""
+AWAIT_WORKERS = ("sh", "-c", _AWAIT_NAMES, "sh")
 
 
 def capabilities(job: Job, needs: Needs) -> Capabilities:
@@ -37,6 +44,10 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
 def check(plan: Plan) -> Iterator[Problem]:
     job = plan.job
     yield from check_name(job, "an MPIJob", 54, job.nodes)
+    if job.spot:
+        message = "an MPIJob fails when a worker is evicted, whatever max_restarts says"
+        hint = "remove spot, or submit the job again after a pre-emption"
+        yield Problem("restarts-ignored", ("spot",), message, hint, (("framework",),))
     by_name = job.section("mpi").get("implementation", "openmpi") == "openmpi"
     if by_name and "envFrom" in job.section("k8s").get("container_patch", {}):
         message = "ssh drops the pod's environment, so envFrom does not reach the ranks"
@@ -53,6 +64,7 @@ def objects(plan: Plan) -> Objects:
         "mpi",
         {"launcher": "Launcher", "worker": "Worker"},
         in_place=False,
+        prefix=AWAIT_WORKERS,
         slots=plan.processes,
         implementation=_IMPLEMENTATIONS[plan.job.section("mpi").get("implementation", "openmpi")],
     )

@@ -11,7 +11,7 @@ from dcompile.plan.capabilities import Capabilities, Network
 from dcompile.plan.features import Feature
 from dcompile.plan.needs import Needs, Rendezvous
 from dcompile.targets.k8s.kinds.base import pod_capabilities
-from dcompile.targets.k8s.kinds.kubeflow import FROM_PET, workload
+from dcompile.targets.k8s.kinds.kubeflow import FROM_PET, check_queue, workload
 from dcompile.targets.k8s.names import check_name
 from dcompile.targets.k8s.pod import Objects
 
@@ -27,7 +27,10 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
 
 
 def check(plan: Plan) -> Iterator[Problem]:
-    return check_name(plan.job, "a PyTorchJob", 54, max(spec.group.replicas for spec in plan.specs))
+    yield from check_queue(plan.job, "PyTorchJob")
+    yield from check_name(
+        plan.job, "a PyTorchJob", 54, max(spec.group.replicas for spec in plan.specs)
+    )
 
 
 def objects(plan: Plan) -> Objects:

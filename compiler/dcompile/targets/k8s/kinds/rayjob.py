@@ -10,6 +10,7 @@ from typing import Any
 
 from dcompile.diagnostics.problems import Problem
 from dcompile.job import Job
+from dcompile.manifest.patch import merged, read_yaml
 from dcompile.manifest.render import Quoted, fill
 from dcompile.plan import NodeSpec, Plan
 from dcompile.plan.capabilities import Capabilities, Network
@@ -23,6 +24,7 @@ from dcompile.targets.k8s.pod import NO_SIDECAR, Objects, metadata, pod_template
 
 _FIRST_WITH_TOKENS = (2, 52)
 _TOKEN = "RAY_AUTH_TOKEN"
+_SLICED = "kueue.x-k8s.io/elastic-job"
 COMMAND_FILE = "/tmp/dcompile-command.sh"
 START_RAY = ("ulimit -n 65536 || true", 'eval "exec $KUBERAY_GEN_RAY_START_CMD"')
 
@@ -43,9 +45,11 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
         native={} if "address" in job.section("ray") else {Rendezvous.RAY: Start.DRIVER},
         gives_token=_has_tokens(job),
     )
-    return pod_capabilities(
+    base = pod_capabilities(
         job, "a RayJob", network, Feature.TIMEOUT, Feature.RESTARTS, Feature.ELASTIC, per_group=True
     )
+    # The pods run only Ray, which starts the command.
+    return base._replace(container=base.container._replace(stop_signal=None))
 
 
 def check(plan: Plan) -> Iterator[Problem]:
@@ -66,6 +70,11 @@ def check(plan: Plan) -> Iterator[Problem]:
             yield Problem(
                 "invalid-value", ("ray", key), f"a RayJob cannot take {found[1]} here", hint
             )
+    settings = job.section("k8s")
+    if job.min_nodes and "queue" in settings and _SLICED not in settings.get("annotations", {}):
+        message = "Kueue refuses an elastic RayJob, unless its workload slices are turned on"
+        hint = f'fix nodes; or, if they are on, add `{_SLICED}: "true"` to k8s.annotations'
+        yield Problem("queue-unsupported", ("nodes",), message, hint, (("k8s", "queue"),))
     if "worker_args" in job.section("ray") and len(plan.specs) == 1:
         yield Problem(
             "setting-ignored", ("ray", "worker_args"), "the job has no node beside the head"
@@ -82,6 +91,8 @@ def objects(plan: Plan) -> Objects:
         if name in settings
     }
     on_head = int("head" not in job.roles)
+    head_pod = _pod(plan, head, "ray-head", _ports(settings))
+    of_pod, of_container = _security_contexts(head_pod)
     text = fill(
         "k8s/rayjob.yaml.j2",
         metadata=metadata(job),
@@ -90,7 +101,9 @@ def objects(plan: Plan) -> Objects:
         version=ray_version(job),
         has_tokens=_has_tokens(job),
         head_params=stated | _params(settings.get("head_args", "")),
-        head=_pod(plan, head, "ray-head", _ports(settings)),
+        head=head_pod,
+        pod_security=of_pod,
+        container_security=of_container,
         replicas=workers and workers.group.replicas,
         least=(job.min_nodes or job.nodes) - on_head,
         worker_params=_params(settings.get("worker_args", "")),
@@ -102,6 +115,14 @@ def objects(plan: Plan) -> Objects:
         tolerations=job.section("k8s").get("tolerations"),
     )
     return Objects(text)
+
+
+def _security_contexts(head: str) -> tuple[Any, Any]:
+    """Return what the submitter needs to be admitted where the head is. It needs no privilege."""
+    pod = read_yaml(head).get("spec", {}) if "securityContext" in head else {}
+    own = (pod.get("containers") or [{}])[0].get("securityContext")
+    own = merged(own, {"privileged": None, "capabilities": {"add": None}}) if own else {}
+    return pod.get("securityContext"), {name: value for name, value in own.items() if value != {}}
 
 
 def _entrypoint(head: NodeSpec) -> tuple[str, NodeSpec]:

@@ -12,7 +12,7 @@ from dcompile.plan.features import Feature
 from dcompile.plan.needs import Needs, Rendezvous, Start
 from dcompile.plan.node_env import ALONE, ONLY_PEER
 from dcompile.targets.k8s.kinds.base import pod_capabilities
-from dcompile.targets.k8s.kinds.kubeflow import workload
+from dcompile.targets.k8s.kinds.kubeflow import check_queue, workload
 from dcompile.targets.k8s.names import check_name
 from dcompile.targets.k8s.pod import Objects
 
@@ -35,7 +35,10 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
 
 def check(plan: Plan) -> Iterator[Problem]:
     limit = 51 if plan.spec("evaluator") else 54
-    return check_name(plan.job, "a TFJob", limit, max(spec.group.replicas for spec in plan.specs))
+    yield from check_queue(plan.job, "TFJob")
+    yield from check_name(
+        plan.job, "a TFJob", limit, max(spec.group.replicas for spec in plan.specs)
+    )
 
 
 def objects(plan: Plan) -> Objects:

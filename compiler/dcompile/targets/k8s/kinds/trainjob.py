@@ -16,6 +16,7 @@ from dcompile.plan import Plan
 from dcompile.plan.capabilities import Capabilities, Network
 from dcompile.plan.features import Feature
 from dcompile.plan.needs import Needs, Rendezvous
+from dcompile.targets.k8s import watch
 from dcompile.targets.k8s.kinds.base import pod_capabilities
 from dcompile.targets.k8s.kinds.kubeflow import FROM_PET
 from dcompile.targets.k8s.names import check_name
@@ -26,7 +27,10 @@ _SET_BY_TRAINER = "NNODES NPROC_PER_NODE NODE_RANK MASTER_ADDR MASTER_PORT".spli
 
 def capabilities(job: Job, needs: Needs) -> Capabilities:
     by_launcher = frozenset({Rendezvous.TORCH, Rendezvous.NODES})
-    network = Network(by_launcher=by_launcher, node_env=lambda first: FROM_PET)
+    watched = watch.address(f"{job.name}-node-0-0.{job.name}") if watch.is_wanted(job) else {}
+    network = Network(
+        by_launcher=by_launcher, node_env=lambda first: FROM_PET._replace(env=watched)
+    )
     return pod_capabilities(job, "a TrainJob", network, Feature.TIMEOUT, Feature.RESTARTS)
 
 
@@ -51,7 +55,10 @@ def objects(plan: Plan) -> Objects:
         metadata=metadata(job, workload=False),
         wave=_wave_before(job),
         job=job,
-        pod=pod_template(plan, spec, "node", {"restartPolicy": "Never"}),
+        pod=pod_template(
+            plan, spec, "node", {"restartPolicy": "Never"}, prefix=watch.prefix(plan, spec)
+        ),
+        uncounted=watch.is_wanted(job) and watch.RESTART,
     )
     # Trainer refuses a TrainJob whose runtime does not exist yet.
     return Objects(

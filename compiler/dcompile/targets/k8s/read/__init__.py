@@ -10,7 +10,7 @@ from dcompile.diagnostics.wording import listing, shown
 from dcompile.manifest.draft import Data, JobDraft, OtherKind, name_from
 from dcompile.manifest.fields import Field, ReadLog
 from dcompile.manifest.patch import merged
-from dcompile.targets.k8s.pod import QUEUE_LABEL
+from dcompile.targets.k8s.placement import QUEUE_LABEL
 from dcompile.targets.k8s.read import jobs, operators, rayjob
 from dcompile.targets.k8s.read.metadata import own_entries
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
+
 from dcompile.diagnostics.wording import counted
 from dcompile.manifest.draft import COMPLETION_INDEX, JobDraft, PoolDraft
 from dcompile.manifest.fields import Field
 from dcompile.shell.analysis.foreign import read_foreign
+from dcompile.targets.k8s import watch
 from dcompile.targets.k8s.read.launcher import hand_over
 from dcompile.targets.k8s.read.metadata import JOB_DEFAULTS, skip_defaults
 from dcompile.targets.k8s.read.pod import read_pod
@@ -37,13 +40,38 @@ def _pool(role: str, spec: Field, origin: Field, copies: int, draft: JobDraft) -
     # The subdomain names a Service, and dcompile writes its own.
     spec["template"]["spec"].skip("subdomain")
     read_timeout(spec, draft)
+    _skip_own_policy(spec)
     return read_pod(role, max(1, pods * copies), origin, spec["template"], draft)
+
+
+def _skip_own_policy(spec: Field) -> None:
+    """Skip dcompile's own failure policy, since as a patch it would displace the watch."""
+    evicted = [{"type": "DisruptionTarget", "status": "True"}]
+    restart = {
+        "action": "Ignore",
+        "onExitCodes": {"operator": "In", "values": [str(watch.RESTART)]},
+    }
+    rules = [rule.node.as_text() for rule in spec["podFailurePolicy"]["rules"].items()]
+    for action in ("Ignore", "FailJob"):
+        first = {"action": action, "onPodConditions": evicted}
+        if rules in ([first], [first, restart]):
+            spec.skip("podFailurePolicy")
+
+
+def _is_watched(draft: JobDraft, restarts: int) -> bool:
+    """Take the watch's variable from the pools. A fixed group has one only to outlive a failure."""
+    found = [pool.env.pop(watch.ADDRESS, None) for pool in draft.pools]
+    if any(found) and not restarts and not re.search("--nnodes=[0-9]+:", draft.pools[0].line):
+        draft.set(("spot",), True)
+    return any(found)
 
 
 def read_batch_job(spec: Field, draft: JobDraft) -> None:
     pool = _pool("node", spec, spec, 1, draft)
-    read_restarts(spec["backoffLimit"], spec["backoffLimit"].number(), pool.replicas, draft)
     draft.pools.append(pool)
+    failures = spec["backoffLimit"].number()
+    pods = 1 if _is_watched(draft, failures) else pool.replicas
+    read_restarts(spec["backoffLimit"], failures, pods, draft)
 
 
 def _concurrent(items: list[Field]) -> list[Field]:
@@ -94,6 +122,7 @@ def read_jobset(spec: Field, draft: JobDraft) -> None:
         pool.rest = item.take_rest()
         draft.pools.append(pool)
     spec.skip("replicatedJobs")
+    _is_watched(draft, spec["failurePolicy"]["maxRestarts"].number())
     _join_mpi(draft)
     # These name the replicated jobs, which dcompile names anew.
     spec["coordinator"].drop("node 0 is the coordinator")

@@ -15,12 +15,15 @@ from dcompile.manifest.draft import (
 )
 from dcompile.manifest.fields import Field
 from dcompile.shell.analysis.statements import as_line
+from dcompile.shell.stopping import unguarded
 from dcompile.shell.words import RESERVED, Var
+from dcompile.targets.k8s import watch
+from dcompile.targets.k8s.kinds.mpijob import AWAIT_WORKERS
 from dcompile.targets.k8s.placement import MODEL_LABELS, SPOT
 from dcompile.targets.k8s.read import metadata
 from dcompile.targets.k8s.read.quantities import size_of
 from dcompile.targets.k8s.read.volumes import read_volumes
-from dcompile.values import accelerators
+from dcompile.values import accelerators, units
 
 _TRAINERS = ("pytorch", "tensorflow", "main", "trainer")
 _ACCELERATOR = re.compile(r"/(gpu|tpu|gaudi|neuron|mig-)")
@@ -36,6 +39,7 @@ def read_pod(
     pool.image = main["image"].text()
     later = _read_env(main, pool)
     argv = whole_argv(main["command"].texts(), main["args"].texts())
+    argv = unguarded(watch.unwatched(argv[4:] if tuple(argv[:4]) == AWAIT_WORKERS else argv))
     pool.native_command = {key: main[key].texts() for key in ("command", "args") if main[key]}
     pool.line = as_line([expanded(word, pool.env, later) for word in argv])
     _read_resources(main["resources"], pool)
@@ -48,10 +52,21 @@ def read_pod(
     policy = {"imagePullPolicy": "IfNotPresent" if tagged else "Always"}
     metadata.skip_defaults(main, metadata.CONTAINER_DEFAULTS | policy)
     metadata.skip_defaults(spec, metadata.POD_DEFAULTS)
+    _read_grace(spec["terminationGracePeriodSeconds"], pool, draft)
     spec.skip("restartPolicy")
     pool.section["container_patch"] = main.take_rest()
     pool.section["pod_patch"] = _pod_rest(template)
     return pool
+
+
+def _read_grace(period: Field, pool: PoolDraft, draft: JobDraft) -> None:
+    """Read `grace`. In dcompile's own manifest, a period that torchrun is not told is a patch's."""
+    seconds = period.peek()
+    is_told = pool.env.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT") == (seconds,)
+    if re.fullmatch("[1-9][0-9]{0,6}", seconds) and (
+        is_told or not (draft.may_be_ours or seconds == "30")
+    ):
+        pool.shared["grace"] = units.duration_text(period.number())
 
 
 def _trainer(containers: list[Field], template: Field) -> Field:

@@ -11,12 +11,14 @@ spec:
   completionMode: Indexed
   completions: 4
   parallelism: 4
-  backoffLimit: 12
+  backoffLimit: 3
   activeDeadlineSeconds: 172800
   podFailurePolicy:
     rules:
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget, status: "True"}]
+      - action: Ignore
+        onExitCodes: {operator: In, values: [75]}
   template:
     metadata:
       labels:
@@ -34,7 +36,155 @@ spec:
       containers:
         - name: trainer
           image: "ghcr.io/acme/trainer:1.4"
-          command: [sh, "-c"]
+          command:
+            - sh
+            - "-c"
+            - |
+              python3 -I -c "from socket import create_server" 2>/dev/null && exec python3 -I -c "$@"
+              echo "dcompile: with no python3 of 3.8 or later, every failed pod counts" >&2
+              shift 6; exec "$@"
+            - sh
+            - |
+              import contextlib
+              import os
+              import queue
+              import signal
+              import socket
+              import subprocess
+              import sys
+              import threading
+              import time
+              RESTART = 75
+              mode, command = sys.argv[1], sys.argv[6:]
+              first, least, most, grace = map(int, sys.argv[2:6])
+              index = first + int(os.environ["JOB_COMPLETION_INDEX"])
+              host, port = os.environ["DCOMPILE_WATCH"].rsplit(":", 1)
+              reports, orders, signals = queue.SimpleQueue(), queue.SimpleQueue(), []
+              def start(function, *args):
+                  threading.Thread(target=function, args=args, daemon=True).start()
+              def send(link, word):
+                  with contextlib.suppress(OSError):
+                      link.sendall(f"{word}\n".encode())
+              def read(link, inbox):
+                  with contextlib.suppress(OSError, ValueError):
+                      link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+                      link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 10)
+                      link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5)
+                      link.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 60000)
+                      for line in link.makefile():
+                          inbox.put((link, line.strip()))
+                  inbox.put((link, "gone"))
+              def accept(server):
+                  while True:
+                      start(read, server.accept()[0], reports)
+              def receive(waiting, running, timeout=None):
+                  try:
+                      link, word = reports.get(timeout=timeout)
+                  except queue.Empty:
+                      return None, "quiet"
+                  if word.isdecimal():
+                      waiting[link] = int(word)
+                  elif word == "gone":
+                      waiting.pop(link, None)
+                      running.discard(link)
+                  return link, word
+              def gather(waiting):
+                  word = None
+                  while True:
+                      links = {number: link for link, number in waiting.items()}
+                      enough = 0 in links and len(links) >= least
+                      if enough and (len(links) >= most or word == "quiet"):
+                          waiting.clear()
+                          return [links[number] for number in sorted(links)]
+                      word = receive(waiting, set(), 5 if enough else None)[1]
+              def verdict(group, waiting, running):
+                  done, failed = set(), None
+                  while True:
+                      link, word = receive(waiting, running, failed and 3)
+                      if word == "quiet":
+                          send(failed, "blame")
+                      elif link not in group:
+                          if word.isdecimal() and not (done and mode == "elastic"):
+                              return "stop"
+                      elif word == "done":
+                          done.add(link)
+                          if len(done) == len(group) or (mode == "first" and link is group[0]):
+                              return "finish"
+                      elif word == "failed":
+                          failed = failed or link
+                      else:
+                          return "stop"
+              def coordinate():
+                  waiting, order = {}, None
+                  while not order or (order, mode) == ("stop", "elastic"):
+                      group = gather(waiting)
+                      running = set(group)
+                      for rank, link in enumerate(group):
+                          send(link, f"{rank} {len(group)}")
+                      order = verdict(group, waiting, running)
+                      for link in reversed(group):
+                          send(link, order)
+                      while running:
+                          receive(waiting, running)
+              def next_order(link):
+                  source, word = orders.get()
+                  return word if source in (link, None) else next_order(link)
+              def attempt(link):
+                  start(read, link, orders)
+                  send(link, index)
+                  rank, _, count = next_order(link).partition(" ")
+                  if not count:
+                      return None
+                  words, env = list(command), dict(os.environ)
+                  if mode == "elastic":
+                      env.update(NNODES=count, NODE_RANK=rank)
+                      meet = ["--master_addr=" + env["MASTER_ADDR"], "--master_port=" + env["MASTER_PORT"]]
+                      words[1:2] = ["--nnodes=" + count, "--node_rank=" + rank, *meet]
+                  child = subprocess.Popen(words, env=env, start_new_session=True)
+                  start(lambda: send(link, "failed" if child.wait() else "done"))
+                  order = next_order(link)
+                  if order == "blame":
+                      status = child.returncode
+                      return 1 if status == RESTART else status if status > 0 else 128 - status
+                  if order != "finish":
+                      send(link, "leaving")
+                      why = "this pod is being stopped" if signals else "another pod has ended or joined"
+                      print("dcompile: stopping the program, as", why, file=sys.stderr, flush=True)
+                  child.terminate()
+                  deadline = time.monotonic() + grace + 5
+                  while child.returncode is None and (signals or time.monotonic() < deadline):
+                      time.sleep(0.1)
+                  with contextlib.suppress(OSError):
+                      os.killpg(child.pid, signal.SIGKILL)
+                  return 0 if order == "finish" else None if mode == "elastic" else RESTART
+              signal.signal(signal.SIGTERM, lambda *_: signals.append(orders.put((None, "stop"))))
+              if index == 0:
+                  both = socket.has_dualstack_ipv6()
+                  family = socket.AF_INET6 if both else socket.AF_INET
+                  address, host = ("", int(port)), "127.0.0.1"
+                  start(accept, socket.create_server(address, family=family, backlog=most, dualstack_ipv6=both))
+                  start(coordinate)
+              print(f"dcompile: waiting for {least} pods to meet on port {port}", file=sys.stderr, flush=True)
+              while not signals:
+                  try:
+                      link = socket.create_connection((host, int(port)), timeout=5)
+                  except OSError:
+                      time.sleep(0.5)
+                      continue
+                  link.settimeout(None)
+                  status = attempt(link)
+                  if status is not None:
+                      os._exit(status)
+                  with contextlib.suppress(OSError), link:
+                      link.shutdown(socket.SHUT_RDWR)
+              os._exit(RESTART)
+            - all
+            - "0"
+            - "4"
+            - "4"
+            - "30"
+            - sh
+            - "-c"
           args:
             - |
               export NODE_RANK="$JOB_COMPLETION_INDEX"
@@ -49,6 +199,7 @@ spec:
             - {name: OUTPUT_DIR, value: "/mnt/OUTPUT_DIR"}
             - {name: MASTER_ADDR, value: sft-prod-1-0.sft-prod-1}
             - {name: MASTER_PORT, value: "29500"}
+            - {name: DCOMPILE_WATCH, value: "sft-prod-1-0.sft-prod-1:29499"}
             - {name: PYTHONUNBUFFERED, value: "1"}
           resources:
             requests:

@@ -1,4 +1,4 @@
-"""Find the part of a job's `local` section that the command line does not overrule."""
+"""Find the part of `local`, or of a target's section, that the command line does not overrule."""
 
 from __future__ import annotations
 

@@ -1,0 +1,85 @@
+"""Warn of variables, shell lines and patches that are meant for another platform."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, lru_cache
+
+from dcompile.config.schema.targets import target_tables
+from dcompile.diagnostics.problems import Problem
+from dcompile.job import Arg, Job
+from dcompile.manifest.patch import patches_in
+from dcompile.plan import Plan
+
+# The settings, folders, labels and resources that work on one cloud's machines alone.
+_SIGNS = {
+    "AWS": r"""\bFI_PROVIDER["']?(=|, 'value': )["']?efa\b|\bFI_EFA_\w+|\bOFI_NCCL_\w+"""
+    r"|\bNCCL_NET(_PLUGIN)?=(ofi|AWS Libfabric)|/opt/(amazon/(efa|ofi-nccl)|aws-ofi-nccl)"
+    r"|\b(vpc|eks)\.amazonaws\.com/[\w-]+|\b(karpenter|topology)\.k8s\.aws/[\w-]+",
+    "Google Cloud": r"\bNCCL_(FASTRAK|GPUDIRECTTCPX|SHIMNET)_\w+|\bNCCL_NET=gIB|/usr/local/gib\b"
+    r"|nccl-env-profile\.sh|/home/kubernetes/bin|\b(networking|devices)\.gke\.io/[\w-]+"
+    r"|\bcloud\.google\.com/(gke|gce|compute|reservation)-[\w-]+",
+    "Azure": r"/opt/microsoft/\w+[\w.-]*|\bkubernetes\.azure\.com/[\w-]+",
+}
+# A line that tests where it runs is meant for several platforms.
+_CONDITION = re.compile(r"(?<!\S)(if|case|test|\[\[?) |\|\|")
+
+
+def check(plan: Plan) -> Iterator[Problem]:
+    name, cloud = plan.capabilities.name, plan.capabilities.cloud
+    for job in (plan.job, *(role.job for role in plan.job.roles.values())):
+        found = [*_unset_variables(job, name), *(_signs(job, name, cloud) if cloud else ())]
+        yield from (replace(problem, scope=job.scope) for problem in found)
+
+
+def _lines(job: Job) -> list[Arg]:
+    command = [Arg(job.command, ("command",))] if isinstance(job.command, str) else []
+    return [line for line in (*job.setup, *command) if not _CONDITION.search(line.text)]
+
+
+@lru_cache(maxsize=4096)  # a project's jobs share most of their lines
+def _foreign_sign(text: str, cloud: str) -> tuple[str, str] | None:
+    for owner, pattern in _SIGNS.items():
+        if owner != cloud and (found := re.search(pattern, text)):
+            return owner, re.sub(r"[\"']|, 'value'", "", found[0]).replace(": ", "=")
+    return None
+
+
+def _signs(job: Job, target: str, cloud: str) -> Iterator[Problem]:
+    section = job.section(target)
+    texts = [Arg(f"{name}={value}", ("env", name)) for name, value in job.env.items()]
+    texts += _lines(job)
+    texts += (Arg(str(patch), (target, key)) for key, patch in patches_in(section).items())
+    for part in ("node_selector", "annotations"):
+        texts += (Arg(n, (target, part, n)) for n, value in section.get(part, {}).items() if value)
+    for text, key in texts:
+        if sign := _foreign_sign(text, cloud):
+            message = f"{sign[1]} is for {sign[0]}, and this job goes to {cloud}"
+            hint = "move it to the section of the target that needs it, or use `interconnect: fast`"
+            if target == "k8s":
+                hint = "put it in a config group for that cluster, or use `interconnect: fast`"
+            yield Problem("other-platform", key, message, hint, ((target, "provider"),))
+
+
+@cache
+def _set_elsewhere(target: str) -> list[tuple[str, re.Pattern[str]]]:
+    """Return, for each other target, a pattern for a use of its variables without a default."""
+    return [
+        (name, re.compile(rf"\$(?:\{{({table.variables})\}}|({table.variables})\b)"))
+        for name, table in target_tables().items()
+        if table.variables and name != target
+    ]
+
+
+def _unset_variables(job: Job, target: str) -> Iterator[Problem]:
+    lines = [line for line in _lines(job) if "$" in line.text]
+    for owner, pattern in _set_elsewhere(target) if lines else ():
+        for line, found in ((each, m) for each in lines for m in pattern.finditer(each.text)):
+            name = found[1] or found[2]
+            stated = (*job.env, *(each.variable for each in job.mounts))
+            if name not in stated and not any(f"{name}=" in each.text for each in job.setup):
+                message = f"only {owner} sets {name}, so it is empty on {target}"
+                hint = f"set it in {target}.env, or move the line to {owner}.{line.key[0]}"
+                yield Problem("other-platform", line.key, message, hint, near=found[0])

@@ -1,0 +1,108 @@
+"""Find the machine under a pod, where the job's keys decide one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from dcompile.diagnostics.problems import Problem, Refusal
+from dcompile.diagnostics.wording import listing
+from dcompile.job import GPU, Job, Resources
+from dcompile.machines.catalogue import PROVIDERS, Catalogue, Machine
+from dcompile.machines.fabric import INTERCONNECT, fast_rows, unused, with_fabric
+from dcompile.machines.pick import Cloud, choose, has_model, pick
+from dcompile.targets import fabrics
+from dcompile.targets.k8s import placement
+from dcompile.targets.k8s.placement import INSTANCE_TYPE, PIN, PROVIDER
+from dcompile.values.accelerators import Accelerator
+
+
+def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine | None:
+    """Return the machine, with only the GPUs that the pod takes. None leaves it to the labels."""
+    settings = job.section("k8s")
+    provider, pin = settings.get("provider"), settings.get("instance_type")
+    rows = [row for each in ([provider] if provider else PROVIDERS) for row in catalogue.rows(each)]
+    cloud = Cloud((provider or "").upper() or "Kubernetes", rows, PIN)
+    if job.interconnect == "fast":
+        return _fast(job, cloud, problems)
+    if provider and job.nodes > 1 and not job.interconnect and job.scope[:1] != ("roles",):
+        problems += _unused_fabric(job, cloud)
+    if pin:
+        # On a cluster of one's own, the label may have any value.
+        return _pinned(job, cloud, pin, problems if provider else [])
+    if provider == "aks" and placement.model_to_select(job):
+        return _smallest(job, cloud._replace(pin_key=PROVIDER))
+    return None
+
+
+def _stated_type(job: Job) -> str | None:
+    settings = job.section("k8s")
+    selected: str | None = settings.get("node_selector", {}).get(INSTANCE_TYPE)
+    return settings.get("instance_type") or selected
+
+
+def _enough_gpus(job: Job, rows: list[Machine]) -> Resources:
+    """Return the job's needs with the fewest GPUs that one of the machines has for them."""
+    asked = job.resources.accelerator
+    if not asked:
+        return job.resources
+    counts = [row.gpus for row in rows if row.gpus >= asked.count and has_model(row, asked.model)]
+    whole = Accelerator(asked.model, min(counts, default=asked.count))
+    return replace(job.resources, accelerator=whole)
+
+
+def _pinned(job: Job, cloud: Cloud, pin: str, problems: list[Problem]) -> Machine:
+    rows = [row for row in cloud.rows if row.name.lower() == pin.lower()]
+    node = choose(cloud, _enough_gpus(job, rows), pin, problems)
+    return node.with_count(job.resources.gpus) if job.resources.accelerator else node
+
+
+def _smallest(job: Job, cloud: Cloud) -> Machine:
+    """Return the VM size on AKS, which has no label for a GPU model."""
+    needs = _enough_gpus(job, [row for row in cloud.rows if row.pickable])
+    return pick(cloud, needs).with_count(job.resources.gpus)
+
+
+def _fast(job: Job, cloud: Cloud, problems: list[Problem]) -> Machine:
+    def refusal(message: str, hint: str) -> Refusal:
+        return Refusal(Problem("interconnect", INTERCONNECT, message, hint, (GPU, PROVIDER, PIN)))
+
+    if "provider" not in job.section("k8s"):
+        hint = "set k8s.provider to eks, gke or aks; elsewhere, remove it and use the patches"
+        raise refusal("each provider of Kubernetes has its own way to a fast network", hint)
+    if pin := _stated_type(job):
+        node = with_fabric(cloud, _pinned(job, cloud, pin, problems))
+        whole = max(row.gpus for row in cloud.rows if row.name == node.name)
+        if node.gpus < whole:
+            message = f"a pod takes all adapters of {node.name}, so it must take all {whole} GPUs"
+            raise refusal(message, f"set resources.gpu to {whole}")
+        return node
+    rows = fast_rows(cloud, job.resources)
+    node = pick(cloud._replace(rows=rows), job.resources)
+    if len({row.adapters for row in rows}) > 1:
+        counts = listing((f"{row.name} has {row.adapters}" for row in rows), "and")
+        message = f"the number of {node.fabric} adapters depends on the machine: {counts}"
+        raise refusal(message, "set k8s.instance_type")
+    # On EKS, the request for adapters chooses among machines that have the same number.
+    is_open = len(rows) > 1 and job.section("k8s")["provider"] == "eks"
+    return (
+        node._replace(name="", accelerator=job.resources.accelerator or node.accelerator)
+        if is_open
+        else node
+    )
+
+
+def _unused_fabric(job: Job, cloud: Cloud) -> list[Problem]:
+    """Warn if every machine that the pods can fill has a fast network."""
+    pin, asked = _stated_type(job), job.resources.accelerator
+    model = placement.selected_model(job)
+    rows = [row for row in cloud.rows if row.name.lower() == pin.lower()] if pin else cloud.rows
+    rows = [
+        row
+        for row in rows
+        if row.gpus
+        and (not asked or row.gpus == asked.count)
+        and (pin or (model and row.pickable and has_model(row, model)))
+    ]
+    if not rows or not all(row.fabric for row in rows) or fabrics.is_wired_by_hand(job, "k8s"):
+        return []
+    return [unused(job, str(rows[0].fabric), listing(row.name for row in rows), (PIN, PROVIDER))]

@@ -1,0 +1,169 @@
+"""Run a pod's command, and agree with the job's other pods on why an attempt has ended.
+
+Usage: watch.py MODE FIRST LEAST MOST GRACE COMMAND... FIRST is added to the pod's index. MODE is
+`all` if every pod must finish, `first` if pod 0 must, and `elastic` if pods may join and leave.
+
+Every manifest that uses this program holds it, without comments and docstrings. It has no
+apostrophe, so that it stays readable inside a shell's quotes.
+"""
+
+import contextlib
+import os
+import queue
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+
+RESTART = 75  # the status that podFailurePolicy does not count
+mode, command = sys.argv[1], sys.argv[6:]
+first, least, most, grace = map(int, sys.argv[2:6])
+index = first + int(os.environ["JOB_COMPLETION_INDEX"])
+host, port = os.environ["DCOMPILE_WATCH"].rsplit(":", 1)
+reports, orders, signals = queue.SimpleQueue(), queue.SimpleQueue(), []
+
+
+def start(function, *args):
+    threading.Thread(target=function, args=args, daemon=True).start()
+
+
+def send(link, word):
+    with contextlib.suppress(OSError):
+        link.sendall(f"{word}\n".encode())
+
+
+def read(link, inbox):
+    with contextlib.suppress(OSError, ValueError):
+        # A node that vanishes closes no socket. These notice it within a minute.
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 10)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 60000)
+        for line in link.makefile():
+            inbox.put((link, line.strip()))
+    inbox.put((link, "gone"))
+
+
+def accept(server):
+    while True:
+        start(read, server.accept()[0], reports)
+
+
+def receive(waiting, running, timeout=None):
+    try:
+        link, word = reports.get(timeout=timeout)
+    except queue.Empty:
+        return None, "quiet"
+    if word.isdecimal():
+        waiting[link] = int(word)
+    elif word == "gone":
+        waiting.pop(link, None)
+        running.discard(link)
+    return link, word
+
+
+def gather(waiting):
+    """Wait for all pods, or for enough of them and five seconds without news."""
+    word = None
+    while True:
+        links = {number: link for link, number in waiting.items()}
+        enough = 0 in links and len(links) >= least
+        if enough and (len(links) >= most or word == "quiet"):
+            waiting.clear()
+            return [links[number] for number in sorted(links)]
+        word = receive(waiting, set(), 5 if enough else None)[1]
+
+
+def verdict(group, waiting, running):
+    """Wait for the end of an attempt. A failure counts only if no pod leaves soon after it."""
+    done, failed = set(), None
+    while True:
+        link, word = receive(waiting, running, failed and 3)
+        if word == "quiet":
+            send(failed, "blame")
+        elif link not in group:
+            if word.isdecimal() and not (done and mode == "elastic"):
+                return "stop"
+        elif word == "done":
+            done.add(link)
+            if len(done) == len(group) or (mode == "first" and link is group[0]):
+                return "finish"
+        elif word == "failed":
+            failed = failed or link
+        else:
+            return "stop"
+
+
+def coordinate():
+    waiting, order = {}, None
+    while not order or (order, mode) == ("stop", "elastic"):
+        group = gather(waiting)
+        running = set(group)
+        for rank, link in enumerate(group):
+            send(link, f"{rank} {len(group)}")
+        order = verdict(group, waiting, running)
+        for link in reversed(group):  # pod 0 may exit as soon as it is told
+            send(link, order)
+        while running:  # or a new attempt might read a checkpoint that is still being written
+            receive(waiting, running)
+
+
+def next_order(link):
+    source, word = orders.get()
+    return word if source in (link, None) else next_order(link)
+
+
+def attempt(link):
+    """Run the command once. Return the status to exit with, or None to join again."""
+    start(read, link, orders)
+    send(link, index)
+    rank, _, count = next_order(link).partition(" ")
+    if not count:
+        return None
+    words, env = list(command), dict(os.environ)
+    if mode == "elastic":
+        env.update(NNODES=count, NODE_RANK=rank)
+        meet = ["--master_addr=" + env["MASTER_ADDR"], "--master_port=" + env["MASTER_PORT"]]
+        words[1:2] = ["--nnodes=" + count, "--node_rank=" + rank, *meet]
+    child = subprocess.Popen(words, env=env, start_new_session=True)
+    start(lambda: send(link, "failed" if child.wait() else "done"))
+    order = next_order(link)
+    if order == "blame":
+        status = child.returncode
+        return 1 if status == RESTART else status if status > 0 else 128 - status
+    if order != "finish":
+        send(link, "leaving")
+        why = "this pod is being stopped" if signals else "another pod has ended or joined"
+        print("dcompile: stopping the program, as", why, file=sys.stderr, flush=True)
+    child.terminate()
+    deadline = time.monotonic() + grace + 5
+    while child.returncode is None and (signals or time.monotonic() < deadline):
+        time.sleep(0.1)  # after a signal, the kubelet keeps the time
+    with contextlib.suppress(OSError):
+        os.killpg(child.pid, signal.SIGKILL)
+    return 0 if order == "finish" else None if mode == "elastic" else RESTART
+
+
+signal.signal(signal.SIGTERM, lambda *_: signals.append(orders.put((None, "stop"))))
+if index == 0:
+    both = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both else socket.AF_INET
+    address, host = ("", int(port)), "127.0.0.1"
+    start(accept, socket.create_server(address, family=family, backlog=most, dualstack_ipv6=both))
+    start(coordinate)
+print(f"dcompile: waiting for {least} pods to meet on port {port}", file=sys.stderr, flush=True)
+while not signals:
+    try:
+        link = socket.create_connection((host, int(port)), timeout=5)
+    except OSError:
+        time.sleep(0.5)
+        continue
+    link.settimeout(None)
+    status = attempt(link)
+    if status is not None:
+        os._exit(status)
+    with contextlib.suppress(OSError), link:
+        link.shutdown(socket.SHUT_RDWR)
+os._exit(RESTART)
