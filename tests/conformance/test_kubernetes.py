@@ -66,3 +66,15 @@ def test_the_server_does_refuse_a_wrong_pod(api_server, folder):
     folder.job(k8s={"kind": "pytorchjob", "container_patch": {"name": "Not_A_Name"}})
     with pytest.raises(AssertionError, match="Not_A_Name"):
         assert_accepted(api_server, folder)
+
+
+@pytest.mark.parametrize(
+    ("provider", "gpu"),
+    [("eks", "H100:8"), ("gke", "H200:8"), ("gke", "H100:8"), ("aks", "H100:8")],
+)
+def test_a_fast_network(api_server, folder, provider, gpu):
+    for framework, kind in [("pytorch", "job"), ("mpi", "mpijob"), ("ray", "rayjob")]:
+        k8s = {"provider": provider, "kind": kind, "queue": "q", "topology": {"prefer": "a.io/b"}}
+        keys = {"framework": framework, "resources": {"gpu": gpu}, "grace": "5m", "k8s": k8s}
+        folder.job(nodes=2, interconnect="fast", **keys)
+        assert_accepted(api_server, folder)

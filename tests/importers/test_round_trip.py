@@ -28,6 +28,21 @@ FORMS = {
         plain(framework, place, 1) | {"workdir": "/w", "resources": GPUS}
     ),
     "elastic": lambda framework, place: plain(framework, place, "2:4") | {"max_restarts": 3},
+    "stopped": lambda framework, place: (
+        plain(framework, place)
+        | {
+            "grace": "5m",
+            "spot": True,
+            "k8s": {**plain(framework, place).get("k8s", {}), "provider": "gke"},
+        }
+    ),
+    "secret": lambda framework, place: (
+        plain(framework, place)
+        | {
+            "secrets": {"A": "a", "B": "b"},
+            "azureml": {"key_vault": "acme", "identity": "user_identity"},
+        }
+    ),
     "chief": lambda framework, place: (
         plain(framework, place, 3)
         | {"args": {"a": 1}, "roles": {"chief": {"env": {"ON_CHIEF": "1"}, "args": {"b": 2}}}}

@@ -64,7 +64,9 @@ def is_of_a_program(name, line):
 def changes(name, released, today):
     """The runs of words that differ, other than the corrected ones."""
     today = "\n".join(line for line in today.split("\n") if not is_of_a_program(name, line.strip()))
-    today = re.sub(r'"?sh"?,\s+"-c",\s+"trap .*? TERM; \\"\$@\\" & wait \$!",\s+"?sh"?,', "", today)
+    today = re.sub(
+        r'"?\b(ba)?sh"?,\s+"-c",\s+"trap .*? TERM; \\"\$@\\" & wait \$!",\s+"?sh"?,', "", today
+    )
     if name == "sagemaker/full/request.json":  # whose script is cut into pieces of one length
         released, today = (re.sub(r'",\n {6}"(?=.{30})', "", text) for text in (released, today))
     old, new = (re.findall(r"[\w.-]+|[^\s\"',{}\\]", text) for text in (released, today))

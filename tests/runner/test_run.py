@@ -84,7 +84,14 @@ def test_it_starts_in_the_code_folder_and_follows_setup(folder):
     [
         ({"command": LINGER + "true"}, 0),
         ({"command": LINGER + "[ $RANK = 0 ] || exit 9; sleep 300"}, 9),
-        ({"command": LINGER + "kill -9 $PPID; sleep 300", "framework": "custom"}, 137),
+        # The monitor leads the process group.
+        (
+            {
+                "command": LINGER + "kill -9 $(cut -d ' ' -f 5 /proc/$$/stat); sleep 300",
+                "framework": "custom",
+            },
+            137,
+        ),
         (
             {"command": LINGER + "trap '' TERM; sleep 300", "framework": "custom", "timeout": "2s"},
             124,
@@ -99,7 +106,7 @@ def test_nothing_outlives_a_run(folder, keys, status):
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_nothing_outlives_a_signal(folder, number, status):
-    folder.job(nodes=2, command=LINGER + "sleep 300")
+    folder.job(nodes=2, command=LINGER + "sleep 300", grace="1s")
     with LiveRun(folder, "job.yaml") as run:
         run.until("ready", 2)
         assert len(run.processes()) > 6

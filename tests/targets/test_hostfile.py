@@ -1,3 +1,4 @@
+import contextlib
 import signal
 import subprocess
 
@@ -53,6 +54,13 @@ def launch(folder, **keys):
     )
 
 
+def is_alive(pid):
+    """An orphan stays a zombie if an earlier local run has made this process a subreaper."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def pids(folder, count):
     wait_for(lambda: all((folder / f"pid-{rank}").exists() for rank in range(count)))
     return [int((folder / f"pid-{rank}").read_text()) for rank in range(count)]
@@ -80,7 +88,7 @@ def test_one_failing_host_ends_the_others(folder):
 def test_timeout(folder):
     process = launch(folder, timeout="2s")()
     assert process.wait(60) == 124
-    assert not any(map(psutil.pid_exists, pids(folder, 2)))
+    assert not any(map(is_alive, pids(folder, 2)))
 
 
 @pytest.mark.processes
@@ -90,4 +98,4 @@ def test_nothing_outlives_the_script(folder, number):
     started = pids(folder, 2)
     process.send_signal(number)
     process.wait(60)
-    assert wait_for(lambda: not any(map(psutil.pid_exists, started)), 20)
+    assert wait_for(lambda: not any(map(is_alive, started)), 20)

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 from dcompile.manifest.patch import patches_in
 from dcompile.plan import Plan
-from dcompile.plan.needs import Rendezvous
 
 # torchrun starts a script with `python -u`, but not a command under --no_python. Without this
 # variable, a killed job loses its last lines.
@@ -24,6 +23,7 @@ def default_variables(plan: Plan, of_fabric: Mapping[str, str]) -> dict[str, str
     taken = {each.variable for each in job.mounts} | {each.variable for each in job.secrets}
     patched = str(patches_in(job.section(plan.capabilities.name)))
     defaults = UNBUFFERED | (ON_CPU if plan.cpu_only else {}) | dict(of_fabric)
-    if job.grace and plan.rendezvous in (Rendezvous.TORCH, Rendezvous.NODES):
+    # Any framework's command may run a torchrun of its own.
+    if job.grace:
         defaults[SHUTDOWN_TIMEOUT] = str(job.grace)
     return {n: value for n, value in defaults.items() if n not in taken and n not in patched}

@@ -12,10 +12,8 @@ from tests.support.cluster import IMAGE
 from tests.support.folder import DCOMPILE, wait_for
 
 SUBMIT = ("submit", "job.yaml", "--target", "k8s")
-# As a container's first process, a program ends on SIGTERM only if it has a handler.
 _PRELUDE = """\
 import os, pathlib, signal, sys, time
-signal.signal(signal.SIGTERM, lambda *unused: sys.exit(143))
 node, shared = int(os.environ["NODE_RANK"]), pathlib.Path(os.environ["SHARED"])
 def until(name):
     while not (shared / name).exists():
@@ -63,6 +61,21 @@ def await_status(folder, id_, state, saying=""):
         return None
 
     return wait_for(is_reached, pause=1)["reason"]
+
+
+def pod_of(cluster, node):
+    """The pod that runs this node now, if any."""
+    pods = [pod for pod in cluster.objects("pods") if pod["status"]["phase"] == "Running"]
+    index = "batch.kubernetes.io/job-completion-index"
+    return next((pod for pod in pods if pod["metadata"]["labels"][index] == str(node)), None)
+
+
+def evict(cluster, node):
+    """Through the eviction API, as a drain or an autoscaler does."""
+    name = wait_for(lambda: pod_of(cluster, node), pause=0.3)["metadata"]["name"]
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    path = f"/api/v1/namespaces/{cluster.namespace}/pods/{name}/eviction"
+    cluster.must("create", f"--raw={path}", "--filename=-", text=json.dumps(eviction))
 
 
 def inventory(cluster):

@@ -62,7 +62,9 @@ def read_pod(
 def _read_grace(period: Field, pool: PoolDraft, draft: JobDraft) -> None:
     """Read `grace`. In dcompile's own manifest, a period that torchrun is not told is a patch's."""
     seconds = period.peek()
+    # An MPIJob's workers have neither a command nor variables.
     is_told = pool.env.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT") == (seconds,)
+    is_told |= not (pool.line or pool.env) and seconds != "30"
     if re.fullmatch("[1-9][0-9]{0,6}", seconds) and (
         is_told or not (draft.may_be_ours or seconds == "30")
     ):

@@ -1,0 +1,158 @@
+"""The pods of a job that restarts, as processes on this machine. tests/conformance has real ones."""
+
+import contextlib
+import os
+import signal
+import subprocess
+
+import pytest
+
+from dcompile.runner.hardware import free_port
+from tests.support.folder import active_environment, wait_for
+from tests.support.operators import pod_templates
+
+IGNORED = {"action": "Ignore", "onExitCodes": {"operator": "In", "values": [75]}}
+WAITS = "touch up-$NODE_RANK; until [ -e end-$NODE_RANK ]; do sleep 0.05; done; exit $(cat end-$NODE_RANK)"
+
+
+class Pods:
+    def __init__(self, folder, stack):
+        self.folder, self.stack, self.port = folder, stack, free_port()
+
+    def start(self, index, template=0, **env):
+        container = list(pod_templates(self.folder.documents("k8s")))[template]["spec"][
+            "containers"
+        ][0]
+        env = {each["name"]: each["value"] for each in container["env"]} | env
+        env |= {"JOB_COMPLETION_INDEX": str(index), "DCOMPILE_WATCH": f"127.0.0.1:{self.port}"}
+        process = subprocess.Popen(
+            [*container["command"], *container["args"]], env=active_environment(**env)
+        )
+        self.stack.callback(process.wait)
+        self.stack.callback(process.terminate)
+        return process
+
+    def three(self):
+        self.folder.job(framework="custom", command=WAITS, nodes=3, max_restarts=2)
+        started = [self.start(index) for index in (2, 1, 0)][::-1]
+        wait_for(lambda: len(list(self.folder.path.glob("up-*"))) == 3)
+        return started
+
+    def end(self, **statuses):
+        for node, status in statuses.items():
+            (self.folder / "status").write_text(str(status))
+            (self.folder / "status").rename(self.folder / f"end-{node[1]}")
+
+
+@pytest.fixture
+def pods(folder):
+    with contextlib.ExitStack() as stack:
+        yield Pods(folder, stack)
+
+
+def statuses(started):
+    return [process.wait(30) for process in started]
+
+
+@pytest.mark.processes
+@pytest.mark.parametrize(
+    ("ends", "expected"),
+    [
+        ({"n0": 0, "n1": 0, "n2": 0}, [0, 0, 0]),
+        ({"n1": 3}, [75, 3, 75]),
+        ({"n0": 3}, [3, 75, 75]),
+        # A pod that has finished is not run again, so it waits for the others.
+        ({"n0": 0, "n1": 0, "n2": 3}, [75, 75, 3]),
+        ({"n2": 75}, [75, 75, 1]),
+    ],
+)
+def test_only_the_pod_that_crashed_keeps_its_status(pods, ends, expected):
+    started = pods.three()
+    pods.end(**ends)
+    assert statuses(started) == expected
+
+
+@pytest.mark.processes
+def test_a_crash_of_all_counts_once(pods):
+    started = pods.three()
+    pods.end(n0=3, n1=3, n2=3)
+    assert sorted(statuses(started)) == [3, 75, 75]
+
+
+@pytest.mark.processes
+@pytest.mark.parametrize("node", [0, 2])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_lost_pod_counts_for_none_of_its_peers(pods, node, number):
+    started = pods.three()
+    pods.end(n1=1)
+    os.kill(started[node].pid, number)
+    found = statuses(started)
+    pods.end(n0=0, n2=0)  # a killed pod's program is still there
+    assert found.pop(node) == (75 if number == signal.SIGTERM else -9)
+    assert found == [75, 75]
+
+
+@pytest.mark.processes
+def test_a_pod_that_leaves_before_the_start_costs_the_others_nothing(pods, capfd):
+    pods.folder.job(framework="custom", command="true", nodes=3, max_restarts=1)
+    first, leaving = pods.start(0), pods.start(1)
+    said = []
+    wait_for(lambda: said.append(capfd.readouterr().err) or "".join(said).count("waiting") == 2)
+    leaving.terminate()
+    assert statuses([leaving]) == [75]
+    assert statuses([first, pods.start(1), pods.start(2)]) == [0, 0, 0]
+
+
+@pytest.mark.processes
+def test_servers_end_with_the_chief(pods):
+    roles = {"parameter_server": {"command": "sleep 100"}}
+    pods.folder.job(
+        framework="tensorflow", command="true", roles=roles, max_restarts=1, k8s={"kind": "jobset"}
+    )
+    assert statuses([pods.start(0), pods.start(0, template=1)]) == [0, 0]
+
+
+@pytest.mark.processes
+def test_an_image_without_python_still_runs(pods, capfd):
+    pods.folder.job(framework="custom", command="exit 3", shell="sh", nodes=2, max_restarts=1)
+    (pods.folder / "sh").symlink_to("/bin/sh")
+    assert statuses([pods.start(1, PATH=str(pods.folder.path))]) == [3]
+    assert "every failed pod counts" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("kind", ["job", "jobset", "trainjob"])
+def test_the_status_of_a_peer_is_ignored_after_the_rule_for_evictions(folder, kind):
+    folder.job(nodes=2, spot=True, k8s={"kind": kind, "provider": "gke"})
+    spec = next(each for each in folder.documents("k8s") if each["kind"] != "Service")["spec"]
+    spec = spec["template"]["spec"] if kind == "trainjob" else spec
+    spec = spec if kind == "job" else spec["replicatedJobs"][0]["template"]["spec"]
+    evicted, peer = spec["podFailurePolicy"]["rules"]
+    assert (evicted["action"], peer) == ("Ignore" if kind == "job" else "FailJob", IGNORED)
+
+
+@pytest.mark.parametrize(
+    "k8s",
+    [
+        {"container_patch": {"command": ["bash", "-lc"]}},
+        {"patch": {"spec": {"podFailurePolicy": None}}},
+    ],
+)
+def test_a_patch_that_displaces_the_watch_leaves_a_failure_for_each_pod(folder, k8s):
+    folder.job(nodes=3, max_restarts=2, k8s=k8s)
+    assert folder.document("k8s")["spec"]["backoffLimit"] == 6
+    assert "DCOMPILE_WATCH" not in folder.files("k8s")["manifest.yaml"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"args": ["$NODE_RANK"]},
+        {"setup": "echo $NNODES"},
+        {"roles": {"chief": {"env": {"A": 1}}}},
+        {"framework": "deepspeed", "deepspeed": {"config": {"train_batch_size": 4}}},
+    ],
+)
+def test_a_range_that_is_tied_to_one_size_runs_at_its_largest(folder, keys):
+    folder.job(nodes="2:4", **keys)
+    assert "not-elastic" in folder.rules("k8s")
+    assert "--nnodes=4 " in folder.files("k8s")["manifest.yaml"]
