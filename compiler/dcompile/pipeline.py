@@ -156,7 +156,7 @@ class Compiler:
                 bundle = patched_bundle(plan, folder)
             except Refusal as refused:
                 return [*problems, refused.problem]
-            problems += writer.check_bundle(bundle) if hasattr(writer, "check_bundle") else ()
+            problems += writer.check_bundle(plan, bundle) if hasattr(writer, "check_bundle") else ()
             if not _has_errors(problems):
                 outcome.plans[name], outcome.bundles[name] = plan, bundle
                 outcome.files[name] = files_of(bundle, plan.job)
@@ -192,10 +192,12 @@ def _check_variants(loaded: Loaded, names: Sequence[str]) -> Iterator[Problem]:
     for name in (name for name in names or variants if name in variants):
         yield from in_section(loaded, name, rules.check_job(variants[name]))
         for role, group in variants[name].roles.items():
-            for key in sorted(group.stated & {"image", "command"}):
-                if loaded.composed.root.find((name, key)):
+            for key in sorted(group.stated & {"image", "command", "args"}):
+                # Two mappings of args merge.
+                nodes = [loaded.composed.root.find((*at, key)) for at in ((name,), ("roles", role))]
+                if nodes[0] and not all(node and isinstance(node.value, dict) for node in nodes):
                     message = f"{name}.{key} replaces the {role}'s own {key} too"
-                    hint = f"choose the {key}s with a config group"
+                    hint = "choose both with a config group"
                     related = ((name, key),)
                     yield Problem("setting-ignored", ("roles", role, key), message, hint, related)
 

@@ -10,6 +10,7 @@ apostrophe, so that it stays readable inside a shell's quotes.
 import contextlib
 import os
 import queue
+import re
 import signal
 import socket
 import subprocess
@@ -23,6 +24,19 @@ first, least, most, grace = map(int, sys.argv[2:6])
 index = first + int(os.environ["JOB_COMPLETION_INDEX"])
 host, port = os.environ["DCOMPILE_WATCH"].rsplit(":", 1)
 reports, orders, signals = queue.SimpleQueue(), queue.SimpleQueue(), []
+group_runs = threading.Lock()
+
+
+def say(*words):
+    print("dcompile:", *words, file=sys.stderr, flush=True)
+
+
+def oom_kills():
+    """Return how many processes the kernel has killed in this container, by cgroup v2 or v1."""
+    for name in ("memory.events", "memory/memory.oom_control"):
+        with contextlib.suppress(OSError), open("/sys/fs/cgroup/" + name) as file:
+            return re.findall("oom_kill [0-9]+", file.read())
+    return None
 
 
 def start(function, *args):
@@ -77,12 +91,16 @@ def gather(waiting):
 
 
 def verdict(group, waiting, running):
-    """Wait for the end of an attempt. A failure counts only if no pod leaves soon after it."""
-    done, failed = set(), None
+    """Wait for the end of an attempt. A failure counts only if no pod leaves soon after it.
+
+    A peer often fails before the program that crashed has printed why, so the others get time.
+    """
+    done, failed = set(), []
     while True:
-        link, word = receive(waiting, running, failed and 3)
+        patience = 3 if len(done) + len(failed) == len(group) else max(3, min(grace, 30))
+        link, word = receive(waiting, running, patience if failed else None)
         if word == "quiet":
-            send(failed, "blame")
+            send(failed[0], "blame")
         elif link not in group:
             if word.isdecimal() and not (done and mode == "elastic"):
                 return "stop"
@@ -90,8 +108,8 @@ def verdict(group, waiting, running):
             done.add(link)
             if len(done) == len(group) or (mode == "first" and link is group[0]):
                 return "finish"
-        elif word == "failed":
-            failed = failed or link
+        elif word in ("failed", "oom"):
+            failed.insert(0 if word == "oom" else len(failed), link)
         else:
             return "stop"
 
@@ -101,13 +119,14 @@ def coordinate():
     while not order or (order, mode) == ("stop", "elastic"):
         group = gather(waiting)
         running = set(group)
-        for rank, link in enumerate(group):
-            send(link, f"{rank} {len(group)}")
-        order = verdict(group, waiting, running)
-        for link in reversed(group):  # pod 0 may exit as soon as it is told
-            send(link, order)
-        while running:  # or a new attempt might read a checkpoint that is still being written
-            receive(waiting, running)
+        with group_runs:
+            for rank, link in enumerate(group):
+                send(link, f"{rank} {len(group)}")
+            order = verdict(group, waiting, running)
+            for link in reversed(group):  # pod 0 may exit as soon as it is told
+                send(link, order)
+            while running:  # or a new attempt might read a checkpoint that is still being written
+                receive(waiting, running)
 
 
 def next_order(link):
@@ -127,16 +146,18 @@ def attempt(link):
         env.update(NNODES=count, NODE_RANK=rank)
         meet = ["--master_addr=" + env["MASTER_ADDR"], "--master_port=" + env["MASTER_PORT"]]
         words[1:2] = ["--nnodes=" + count, "--node_rank=" + rank, *meet]
+    kills = oom_kills()
     child = subprocess.Popen(words, env=env, start_new_session=True)
-    start(lambda: send(link, "failed" if child.wait() else "done"))
+    start(lambda: send(link, ("failed", "oom")[oom_kills() != kills] if child.wait() else "done"))
     order = next_order(link)
+    status = child.returncode or 0
+    status = status if status >= 0 else 128 - status
     if order == "blame":
-        status = child.returncode
-        return 1 if status == RESTART else status if status > 0 else 128 - status
+        return 1 if status == RESTART else status
     if order != "finish":
         send(link, "leaving")
         why = "this pod is being stopped" if signals else "another pod has ended or joined"
-        print("dcompile: stopping the program, as", why, file=sys.stderr, flush=True)
+        say(f"the program failed with {status}" if status else f"stopping the program, as {why}")
     child.terminate()
     deadline = time.monotonic() + grace + 5
     while child.returncode is None and (signals or time.monotonic() < deadline):
@@ -153,8 +174,9 @@ if index == 0:
     address, host = ("", int(port)), "127.0.0.1"
     start(accept, socket.create_server(address, family=family, backlog=most, dualstack_ipv6=both))
     start(coordinate)
-print(f"dcompile: waiting for {least} pods to meet on port {port}", file=sys.stderr, flush=True)
-while not signals:
+say(f"waiting for {least} pods to meet on port {port}")
+status = None
+while status is None and not signals:
     try:
         link = socket.create_connection((host, int(port)), timeout=5)
     except OSError:
@@ -162,8 +184,8 @@ while not signals:
         continue
     link.settimeout(None)
     status = attempt(link)
-    if status is not None:
-        os._exit(status)
     with contextlib.suppress(OSError), link:
         link.shutdown(socket.SHUT_RDWR)
-os._exit(RESTART)
+if status is None and mode == "elastic":  # the next pod 0 would not know who is still saving
+    group_runs.acquire(timeout=grace + 5)
+os._exit(RESTART if status is None else status)

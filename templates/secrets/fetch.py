@@ -35,7 +35,7 @@ def export(fetch, needs):
         except Exception as fault:
             # Of an error about the text of an answer or a header, the words may hold a value.
             why = str(fault) if isinstance(fault, OSError) else type(fault).__name__
-            why += " " + repr(fault.args[0]) if isinstance(fault, KeyError) else ""
+            why = f"{fault} is missing" if isinstance(fault, KeyError) else why
             if isinstance(fault, error.HTTPError):
                 why += " " + " ".join(fault.read(300).decode(errors="replace").split())
             sys.exit(f"the secret {variable} cannot be read from {address}: {why}\n{needs}")

@@ -66,6 +66,12 @@ def test_a_section_that_replaces_a_roles_own_command_is_reported(folder):
     assert (folder.only("k8s").key, folder.rules("vertex")) == ("roles.chief.command", [])
 
 
+@pytest.mark.parametrize(("own", "warns"), [(["--chief"], True), ({"chief": True}, False)])
+def test_a_section_that_replaces_a_roles_own_args(folder, own, warns):
+    folder.job(nodes=2, roles={"chief": {"args": own}}, k8s={"args": {"k": 1}})
+    assert folder.rules("k8s") == ["setting-ignored"] * warns
+
+
 @pytest.mark.processes
 def test_a_rehearsal_has_the_targets_keys_under_those_of_local(folder):
     folder.job(
@@ -92,6 +98,8 @@ def test_a_rehearsal_has_the_targets_keys_under_those_of_local(folder):
         ("k8s", {"k8s": {"provider": "aks", "annotations": {"networking.gke.io/default-interface": "eth0"}}}, "k8s.annotations.networking.gke.io/default-interface"),
         ("k8s", {"command": "python train.py --out $AIP_MODEL_DIR"}, "command"),
         ("vertex", {"setup": "mkdir /tmp/$SLURM_JOB_ID"}, "setup"),
+        ("vertex", {"setup": "export FI_PROVIDER='efa'\nmkdir x || true"}, "setup"),
+        ("k8s", {"k8s": {"provider": "gke", "container_patch": {"env": [{"value": "efa", "name": "FI_PROVIDER"}]}}}, "k8s.container_patch"),
     ],
 )  # fmt: skip
 def test_what_is_meant_for_another_platform(folder, target, keys, key):
@@ -105,6 +113,10 @@ def test_what_is_meant_for_another_platform(folder, target, keys, key):
         ("k8s", {"env": {"FI_PROVIDER": "efa"}, "k8s": {"provider": "eks"}}),
         ("k8s", {"env": {"FI_PROVIDER": "efa"}}),
         ("hostfile", {"env": {"FI_PROVIDER": "efa"}}),
+        ("vertex", {"setup": "ls  # on AWS: export FI_PROVIDER=efa\nunset FI_EFA_FORK_SAFE"}),
+        ("vertex", {"setup": "ls /opt/microsoft/msodbcsql18 '$SLURM_JOB_ID'"}),
+        ("vertex", {"command": "NODE_NUM=3; python train.py --n $NODE_NUM"}),
+        ("k8s", {"k8s": {"provider": "gke", "container_patch": {"resources": {"limits": {"vpc.amazonaws.com/efa": None}}}}}),
         ("vertex", {"env": {"FI_PROVIDER": "efa"}, "vertex": {"env": {"FI_PROVIDER": None}}}),
         ("vertex", {"k8s": {"env": {"FI_PROVIDER": "efa"}}}),
         ("vertex", {"env": {"FI_PROVIDER": "tcp"}, "command": "python train.py $AIP_MODEL_DIR"}),

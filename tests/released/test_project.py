@@ -23,13 +23,13 @@ CORRECTIONS = {
     # Output is unbuffered, and accelerate forms a group on CPUs.
     "": "PYTHONUNBUFFERED ACCELERATE_USE_CPU 1 true export name value -x - : = ;",
     # A guard passes SIGTERM on, and waits for the program.
-    ".": "sh bash -c -o pipefail trap TERM USR1 kill wait exit 143 exec echo read -r status tee 0 6 7 2 dev null / $ ! @ ? & | > ( ) [ ]",
+    ".": "sh bash -c -o pipefail trap TERM INT QUIT env --default-signal USR1 kill wait exit 143 exec echo read -r status tee 0 6 7 2 dev null / $ ! @ ? & | > ( ) [ ]",
     "hostfile/": "for SECONDS do sleep done -KILL -- job 30 0.2 <",
     # Shared memory is more than 2 GB.
     "azureml/": "shm_size 14g 32g 220g 950g",
     # Karpenter neither chooses spot nor moves a pod.
     "k8s/": "annotations karpenter.sh do-not-disrupt affinity nodeAffinity requiredDuringSchedulingIgnoredDuringExecution "
-    "nodeSelectorTerms matchExpressions key capacity-type operator NotIn values spot",
+    "preferredDuringSchedulingIgnoredDuringExecution weight 100 preference nodeSelectorTerms matchExpressions key capacity-type operator NotIn values spot",
     # Only a crash costs a restart.
     "k8s/(full|on-jobset|on-trainjob)": "action Ignore onExitCodes In 75 all 3 30 DCOMPILE_WATCH 29499 full-0.full on-jobset-node-0-0.on-jobset on-trainjob-node-0-0.on-trainjob",
     # pyxis mounts the GPUs' driver.
@@ -65,7 +65,7 @@ def changes(name, released, today):
     """The runs of words that differ, other than the corrected ones."""
     today = "\n".join(line for line in today.split("\n") if not is_of_a_program(name, line.strip()))
     today = re.sub(
-        r'"?\b(ba)?sh"?,\s+"-c",\s+"trap .*? TERM; \\"\$@\\" & wait \$!",\s+"?sh"?,', "", today
+        r'"?\b(ba)?sh"?,\s+"-c",\s+"trap .*?\\"\$@\\"\)? & wait \$!",\s+"?sh"?,', "", today
     )
     if name == "sagemaker/full/request.json":  # whose script is cut into pieces of one length
         released, today = (re.sub(r'",\n {6}"(?=.{30})', "", text) for text in (released, today))

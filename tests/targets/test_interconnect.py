@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from tests.support.folder import SAGEMAKER
+from tests.support.folder import DCOMPILE, SAGEMAKER
 from tests.support.operators import pod_templates
 
-EFA = "vpc.amazonaws.com/efa"
+EFA, TYPE = "vpc.amazonaws.com/efa", "node.kubernetes.io/instance-type"
 
 
 def fast(folder, gpu, provider=None, k8s=(), **keys):
@@ -187,7 +187,7 @@ def test_googles_script_runs_before_the_jobs_own_settings(folder):
         ("vertex", {"resources": {"gpu": "H100-80GB:8"}}, "H100:8"),
         ("vertex", {"vertex": {"machine_type": "a3-highgpu-8g"}}, "no fast network"),
         ("vertex", {"shell": "sh"}, "bash"),
-        ("vertex", {"resources": {}}, "no GPU"),
+        ("vertex", {"resources": {}}, "without GPUs"),
         ("azureml", {"resources": {"gpu": "H100:2"}}, "H100:8"),
         ("azureml", {"azureml": {"compute": "big"}}, "instance_type"),
     ],
@@ -205,6 +205,8 @@ def test_a_project_adds_a_machine_with_its_adapters(folder):
     folder.write({"dcompile.yaml": "machines: site.yaml", "site.yaml": row})
     assert limits(pods(folder)[0])[EFA] == "12"
     assert "EFA:12" in folder.cli("machines", "--target", "k8s", "--gpu", "B300").out
+    folder.write({"site.yaml": row.replace(", adapters: 12", "")})
+    assert "adapters" in folder.cli("check", "job.yaml", "--target", "k8s").err
 
 
 @pytest.mark.parametrize(
@@ -228,3 +230,53 @@ def test_a_project_adds_a_machine_with_its_adapters(folder):
 def test_hardware_that_would_go_unused(folder, target, keys, warns):
     folder.job(**{"nodes": 2, "resources": {"gpu": "H200:8"}, **keys})
     assert folder.rules(target) == ["fabric-unused"] * warns
+
+
+@pytest.mark.parametrize(
+    ("gpu", "provider", "k8s", "says"),
+    [
+        ("H200:8", "gke", {"container_patch": {"volumeMounts": [{"name": "gib", "mountPath": "/usr/local/gib"}]}}, "mounted twice"),
+        ("H100:8", "eks", {"container_patch": {"resources": {"requests": {EFA: 4}}}}, "differ from its limit"),
+        ("H100:8", "aks", {"container_patch": {"securityContext": {"capabilities": {"add": ["SYS_PTRACE"]}}}}, "IPC_LOCK"),
+        ("H200:8", "gke", {"pod_patch": {"spec": {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}}}, "host's network"),
+        ("H100:8", "gke", {"node_selector": {"cloud.google.com/gke-accelerator": "nvidia-h100-80gb"}}, "nvidia-h100-mega-80gb"),
+        ("H200:8", "eks", {"instance_type": "p5en.48xlarge", "node_selector": {TYPE: "p5.48xlarge"}}, "p5en.48xlarge"),
+    ],
+)  # fmt: skip
+def test_a_jobs_own_wiring_or_labels_contradict_the_recipe(folder, gpu, provider, k8s, says):
+    fast(folder, gpu, provider, k8s)
+    assert (folder.only("k8s").severity, says in folder.only("k8s").message) == ("error", True)
+
+
+def test_hyperpods_name_for_a_machine(folder):
+    fast(folder, "H200:8", "eks", {"instance_type": "ml.p5en.48xlarge"})
+    [pod] = pods(folder)
+    assert (limits(pod)[EFA], pod["spec"]["nodeSelector"]) == ("16", {TYPE: "ml.p5en.48xlarge"})
+
+
+@pytest.mark.parametrize(
+    ("gpu", "k8s", "warns"),
+    [
+        ("H200:8", {"instance_type": "p5en.48xlarge"}, True),
+        ("H200:8", {"provider": "gke", "node_selector": {"cloud.google.com/gke-accelerator": "nvidia-h200-141gb"}}, True),
+        (8, {"provider": "eks", "node_selector": {"karpenter.k8s.aws/instance-gpu-name": "h200"}}, True),
+        ("H200:8", {"provider": "eks", "pod_patch": {"spec": {"hostNetwork": False}}}, True),
+        ("GB200:4", {"provider": "gke"}, False),
+    ],
+)  # fmt: skip
+def test_an_unused_network_behind_the_jobs_own_labels(folder, gpu, k8s, warns):
+    folder.job(nodes=2, resources={"gpu": gpu}, k8s=k8s)
+    assert folder.rules("k8s") == ["fabric-unused"] * warns
+
+
+@pytest.mark.parametrize(("target", "provider"), [("vertex", None), ("k8s", "gke")])
+@pytest.mark.parametrize("gpu", ["H100:8", "H200:8"])
+def test_googles_wiring_is_imported_as_the_key(folder, target, provider, gpu):
+    fast(folder, gpu, provider, env={"NCCL_DEBUG": "INFO"}, setup=["ls"], secrets={"T": "t"})
+    before = folder.documents(target)
+    manifest, *_ = folder.files(target).values()
+    folder.write({"manifest.yaml": manifest})
+    imported = subprocess.check_output([*DCOMPILE, "import", "manifest.yaml"], text=True)
+    folder.write({"job.yaml": imported})
+    assert ("interconnect: fast" in imported, "patch" in imported) == (True, False)
+    assert folder.documents(target) == before

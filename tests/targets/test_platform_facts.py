@@ -121,3 +121,27 @@ def test_a_rayjobs_submitter_is_admitted_where_its_head_is(folder):
     submitter = folder.document("k8s")["spec"]["submitterPodTemplate"]["spec"]
     assert submitter["securityContext"] == {"runAsUser": 7}
     assert submitter["containers"][0]["securityContext"] == {"runAsGroup": 8}
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"node_selector": {"team": "cheap"}},
+        {"pod_patch": {"spec": {"nodeSelector": {"karpenter.sh/capacity-type": "spot"}}}},
+    ],
+)
+def test_a_jobs_own_choice_of_nodes_may_be_of_spot_ones(folder, own):
+    folder.job(k8s={"provider": "eks", **own})
+    [pod] = pod_templates(folder.documents("k8s"))
+    [way] = pod["spec"]["affinity"]["nodeAffinity"]
+    assert way.startswith("preferred")
+
+
+def test_the_restricted_level_covers_a_patchs_containers(folder):
+    sidecar = {"name": "proxy", "image": "proxy"}
+    k8s = {"pod_security": "restricted", "pod_patch": {"spec": {"initContainers": [sidecar]}}}
+    folder.job(k8s=k8s)
+    [pod] = pod_templates(folder.documents("k8s"))
+    assert pod["spec"]["initContainers"][0]["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+    folder.job(k8s={**k8s, "container_patch": {"securityContext": {"privileged": True}}})
+    assert folder.rules("k8s") == ["patch"]

@@ -52,3 +52,17 @@ def test_every_node_of_ray_fetches_its_token(folder):
         "token",
     )
     assert folder.rules("azureml") == []
+
+
+@pytest.mark.parametrize(
+    "url", ["https://example.com/secrets/a", "https://", "https://v.vault.azure.net/keys/a"]
+)
+def test_a_token_for_key_vault_goes_to_no_other_address(folder, url):
+    folder.job(secrets={"T": url}, azureml={"identity": "managed"})
+    assert folder.only("azureml").rule == "secret"
+
+
+def test_an_identity_in_a_patch_chooses_the_source_of_the_token(folder):
+    patch = {"identity": {"type": "user_identity"}}
+    folder.job(secrets={"T": "t"}, azureml={"key_vault": "acme", "patch": patch})
+    assert "OBO_ENDPOINT" in folder.document("azureml")["command"]

@@ -143,3 +143,13 @@ def test_a_plain_job_has_no_guard(folder):
     assert (
         "trap" not in "".join(folder.files("k8s").values()) + folder.files("vertex")["config.yaml"]
     )
+
+
+@pytest.mark.processes
+@pytest.mark.parametrize("place", ["k8s", "vertex", "sagemaker", "azureml"])
+@pytest.mark.parametrize("command", ["python ignored.py", "ls && python ignored.py"])
+def test_the_guard_leaves_no_signal_ignored(folder, place, command):
+    folder.write({"ignored.py": "import signal; exit(signal.getsignal(2) == signal.SIG_IGN)"})
+    folder.job(sagemaker=SAGEMAKER, framework="custom", command=command)
+    with started(folder, place) as process:
+        assert process.wait(60) == 0

@@ -32,8 +32,8 @@ class Pods:
         self.stack.callback(process.terminate)
         return process
 
-    def three(self):
-        self.folder.job(framework="custom", command=WAITS, nodes=3, max_restarts=2)
+    def three(self, grace="3s"):
+        self.folder.job(framework="custom", command=WAITS, nodes=3, max_restarts=2, grace=grace)
         started = [self.start(index) for index in (2, 1, 0)][::-1]
         wait_for(lambda: len(list(self.folder.path.glob("up-*"))) == 3)
         return started
@@ -70,6 +70,40 @@ def test_only_the_pod_that_crashed_keeps_its_status(pods, ends, expected):
     started = pods.three()
     pods.end(**ends)
     assert statuses(started) == expected
+
+
+@pytest.mark.processes
+def test_a_program_that_is_slow_to_fail_has_time_to_say_why(pods, capfd):
+    started = pods.three(grace="30s")
+    pods.end(n0=1, n2=1)
+    with pytest.raises(subprocess.TimeoutExpired):
+        started[1].wait(5)
+    pods.end(n1=9)
+    assert sorted(statuses(started)) == [1, 75, 75]
+    assert "the program failed with 9" in capfd.readouterr().err
+
+
+@pytest.mark.processes
+def test_the_first_pod_of_an_elastic_job_stays_until_its_peers_have_saved(pods):
+    saves = "trap 'until [ -e end-$NODE_RANK ]; do sleep 0.05; done; exit' TERM"
+    pods.folder.write({"torchrun": f"#!/bin/sh\n{saves}\n{WAITS}\n"})
+    (pods.folder / "torchrun").chmod(0o755)
+    pods.folder.job(nodes="1:2")
+    started = [pods.start(i, PATH=f"{pods.folder.path}:{os.environ['PATH']}") for i in (1, 0)]
+    wait_for(lambda: len(list(pods.folder.path.glob("up-*"))) == 2)
+    started[1].terminate()
+    pods.end(n0=0)
+    with pytest.raises(subprocess.TimeoutExpired):
+        started[1].wait(2)
+    pods.end(n1=0)
+    assert statuses(started[1:]) != [0]
+
+
+def test_the_watch_gives_the_time_of_a_patched_grace_period(folder):
+    patch = {"spec": {"terminationGracePeriodSeconds": 600}}
+    folder.job(nodes=2, max_restarts=1, k8s={"pod_patch": patch})
+    [pod] = pod_templates(folder.documents("k8s"))
+    assert "600" in pod["spec"]["containers"][0]["command"]
 
 
 @pytest.mark.processes

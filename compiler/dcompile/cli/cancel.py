@@ -20,6 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     record = submission(args.id, "stop it with Ctrl-C")
+    if record.resizing:
+        say(f"{record.id} is being resized, so this waits until its pods have stopped")
     before, note = cancel(record)
     if before.state.is_final or before.is_gone:
         say(f"{record.id} was not running ({before.state.value}); what was left of it is removed")

@@ -39,6 +39,8 @@ def describe_crash(label: str, status: int, tail: str) -> str:
     """Say how the process or node `label` failed, with the last error in its output."""
     output = _own_output(tail)
     errors = ERROR_LINE.findall(output)
+    # The other ranks of a node fail after the one that crashed.
+    errors = [error for error in errors if not _PEER_LOST.search(error)] or errors
     if _CUDA_MEMORY.search(errors[-1] if errors else output[-1000:]):
         advice = "more host memory would not help; try a smaller batch"
         return f"{label} ran out of CUDA memory (status {status}): {advice}"

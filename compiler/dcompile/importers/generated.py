@@ -10,10 +10,11 @@ from pathlib import Path
 
 from dcompile import frameworks
 from dcompile.job import Arg, Job, RequirementLine, Requirements
+from dcompile.machines.catalogue import Machine
 from dcompile.plan.capabilities import Capabilities, Packages
 from dcompile.plan.launch import Launch, LaunchContext
 from dcompile.plan.needs import Start
-from dcompile.plan.node_env import PEERS
+from dcompile.plan.node_env import PEERS, NodeEnv
 from dcompile.planner.defaults import ON_CPU, UNBUFFERED
 from dcompile.planner.once import once_per_node
 from dcompile.planner.requirements import installation
@@ -61,6 +62,18 @@ def _fetching() -> Iterator[tuple[Step, ...]]:
             yield from [store.fetch({_ANY: _ANY})] if store else ()
 
 
+@cache
+def _wirings() -> list[NodeEnv]:
+    """Return the recipes for fast networks that add steps to the script."""
+    machines = [Machine(_ANY, 0, 0, fabric=fabric) for fabric in ("RDMA", "TCPXO")]
+    found = (each.network.fabric(_PROBE, m) for each in _capabilities() for m in machines)
+    return [wiring for wiring in found if wiring.steps]
+
+
+def is_wiring(name: str) -> bool:
+    return any(name in wiring.env for wiring in _wirings())
+
+
 def _launch(job: Job, start: Start = Start.LAUNCHER, first: int = 0) -> Launch:
     context = LaunchContext(Capabilities(_ANY, _ANY), start, first, job.groups(), ())
     return frameworks.framework(job.framework).launch(job, context)
@@ -78,6 +91,7 @@ def phrases() -> list[tuple[str, Phrase]]:
         for first in (0, 1)
     ]
     runs += [
+        *(("fabric", wiring.steps) for wiring in _wirings()),
         ("requirements", installation(replace(_PROBE, requirements=_WANTED), Packages.IMAGE)),
         *(("secrets", steps) for steps in _fetching()),
         ("restarts", _launch(_PROBE).each),

@@ -80,6 +80,7 @@ class _Reader:
                 self.ours(phrase[0], run[at : at + phrase[1]])
                 strict = phrase[0] == "once" or (strict and phrase[0] != "after once")
                 at += phrase[1]
+                at += self.settings_for_nccl(run[at:-1]) if phrase[0] == "fabric" else 0
             elif statement.text == "set +e" and strict:
                 self.end_setup()
                 at += 1
@@ -102,13 +103,23 @@ class _Reader:
         for each in run if kind == "requirements" else ():
             if each.words[:1] == ("printf",):
                 self.run.sections["requirements"] = [*map(plain_text, each.words[2:])]
+        if kind == "fabric":
+            self.run.sections["interconnect"] = "fast"
         if kind == "secrets":
-            words = shlex.split(run[0].text.removesuffix(")").partition("$(")[2])[4:]
+            words = shlex.split(run[-3].text.removesuffix(")").partition("$(")[2])[4:]
             pairs = (word.partition("=") for word in words)
             self.run.sections["secrets"] = {n: at.removeprefix("secrets/") for n, _, at in pairs}
         for word in (w for each in run for w in each.words if kind == "deepspeed" and "{" in w):
             with suppress(ValueError, RecursionError):
                 self.run.sections["deepspeed"] = {"config": json.loads(plain_text(word) or "")}
+
+    def settings_for_nccl(self, run: list[Statement]) -> int:
+        """Take the variables that are set again after a vendor's script, and count their lines."""
+        for count, statement in enumerate(run):
+            if not (pair := exported(statement)) or not pair[0].startswith("NCCL_"):
+                return count
+            self.run.env[pair[0]] = pair[1]
+        return len(run)
 
     def ray(self, statement: Statement) -> bool:
         words = statement.words[statement.words[:1] == ("exec",) :]

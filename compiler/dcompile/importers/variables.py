@@ -35,6 +35,7 @@ def sort_variables(draft: JobDraft, group: GroupDraft, known: Collection[str]) -
         past_users |= is_ours and name in RESERVED
         text, value = text_in(word) or "", job_text(word, known, mounted)
         is_added = past_users and generated.is_added(name, word, bool(group.gpus))
+        is_added |= past_users and "interconnect" in draft.job and generated.is_wiring(name)
         if is_added or name in draft.job.get("mounts", {}):
             continue
         if past_users and name == SHUTDOWN_TIMEOUT and re.fullmatch("[1-9][0-9]{0,6}", text):

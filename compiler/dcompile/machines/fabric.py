@@ -42,8 +42,8 @@ def fast_rows(cloud: Cloud, resources: Resources) -> list[Machine]:
     rows = [row for row in cloud.rows if row.fabric and row.pickable and row.gpus == gpu.count]
     if rows := [row for row in rows if has_model(row, gpu.model)]:
         return rows
-    has = accelerators.gpu_text(gpu) if gpu.count else "no GPU"
-    message = f"{cloud.title} has no machine with {has} and a fast network"
+    has = f"with {accelerators.gpu_text(gpu)}" if gpu.count else "without GPUs"
+    message = f"no machine of {cloud.title} {has} is known to have a fast network"
     hint = _choices(cloud, gpu.model)
     raise Refusal(Problem("interconnect", INTERCONNECT, message, hint, (GPU, cloud.pin_key)))
 

@@ -56,14 +56,14 @@ def pick(cloud: Cloud, resources: Resources) -> Machine:
     ]
     if not rows:
         raise _no_such_gpus(cloud, gpu)
-    large = [row for row in rows if _holds(row, resources.cpu or 0, resources.memory or 0)]
+    large = [row for row in rows if holds(row, resources.cpu or 0, resources.memory or 0)]
     if not large:
         raise _too_small(cloud, resources, rows)
     share = max(1, gpu.count)
     cpus, memory = resources.cpu or DEFAULT_CPUS * share, resources.memory or DEFAULT_MEMORY * share
     large = [row for row in large if row.status != "fallback"] or large
     best = min(
-        large, key=lambda m: (bool(m.ends), not _holds(m, cpus, memory), m.cpus, m.memory, m.name)
+        large, key=lambda m: (bool(m.ends), not holds(m, cpus, memory), m.cpus, m.memory, m.name)
     )
     wanted = [accelerators.gpu_text(gpu)] if gpu.count else ["no GPU"]
     wanted.append(f"at least {cpus:g} vCPUs" + " (assumed)" * (not resources.cpu))
@@ -79,7 +79,7 @@ def has_model(machine: Machine, model: str | None) -> bool:
     return model is None or machine.model == model or machine.model in accelerators.variants(model)
 
 
-def _holds(machine: Machine, cpus: float, memory: int) -> bool:
+def holds(machine: Machine, cpus: float, memory: int) -> bool:
     return machine.cpus >= cpus and machine.memory >= memory
 
 
@@ -169,7 +169,7 @@ def _pinned(cloud: Cloud, resources: Resources, pin: str, problems: list[Problem
         raise Refusal(
             Problem("machine-retired", cloud.pin_key, message, _instead(cloud, resources, machine))
         )
-    if not _holds(machine, resources.cpu or 0, resources.memory or 0):
+    if not holds(machine, resources.cpu or 0, resources.memory or 0):
         key = CPU if machine.cpus < (resources.cpu or 0) else MEMORY
         message = f"{_sized(machine)}, is too small for resources.{key[-1]}"
         raise Refusal(

@@ -106,3 +106,14 @@ def _operate(document: Any, operation: dict[str, Any], key: Key) -> Any:
     if not isinstance(document, dict):
         raise failure("the document must stay a mapping")
     return document
+
+
+def dict_at(value: Any, *names: str) -> dict[str, Any]:
+    """Return the mapping at this path, or an empty one. A patch may have put anything there."""
+    for name in names:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def dicts_in(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

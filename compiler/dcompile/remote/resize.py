@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from dcompile.config.load import Loaded
+from dcompile.diagnostics.credentials import masked
 from dcompile.diagnostics.display import CompileError
 from dcompile.diagnostics.problems import BadValue
 from dcompile.diagnostics.wording import counted, listing
@@ -63,6 +65,7 @@ class _Change:
         self._compiler, self._record, self._source = compiler, record, record.source
         self._platform: Resizer = platform
         self._words = " ".join(f"{key}={value}" for key, value in asked.items())
+        self._old_job = self._load(self._source["changes"])
         self._old = self._as_submitted()
         job, changes = self._old.plan.job, dict(asked)
         self._nodes: int | None = self._source["nodes"]
@@ -77,26 +80,53 @@ class _Change:
                 changes.setdefault("nproc_per_node", str(gpus or job.nproc_per_node))
         self._changes = {**self._source["changes"], **changes}
         self._is_only_size = not changes
-        self._new = self._request(self._changes)
+        self._new_job = self._load(self._changes)
+        self._new = self._request(self._new_job)
 
-    def _request(self, changes: Mapping[str, str]) -> Request:
+    def _load(self, changes: Mapping[str, str]) -> Loaded:
         loaded = source.load(self._compiler, self._source, changes)
         if not loaded.job:
             raise CompileError(self._compiler.diagnose(loaded, []))
+        return loaded
+
+    def _request(self, loaded: Loaded) -> Request:
         return Requests(self._compiler, self._record.target, None).request(loaded, self._record.id)
+
+    def _tell_side_effects(self, say: Say) -> None:
+        """Say what follows from the new values, before anything is stopped. Refuse a new name."""
+        old, new = self._old_job.job, self._new_job.job
+        assert old
+        assert new
+        if old.name != new.name:
+            message = f"the job's name would become {new.name}, and so may its checkpoints' folder"
+            raise PlatformError(message, "cancel it, and submit the new shape")
+        before, after = (
+            [*(arg.text for arg in job.args), *map("=".join, job.env.items())]
+            for job in (self._old.plan.job, self._new.plan.job)
+        )
+        if changed := [masked(word) for word in after if word not in before]:
+            say(f"its args and env follow the change: {listing(changed, 'and')}")
+        known, found = (
+            self._compiler.compile_loaded(loaded, [self._record.target]).diagnostics
+            for loaded in (self._old_job, self._new_job)
+        )
+        for each in found:
+            if each.rule not in (diagnostic.rule for diagnostic in known):
+                say(f"warning: {each.message} [{each.rule}]")
 
     def _as_submitted(self) -> Request:
         """Compile the job as it runs. An edit of its files must not slip in with the new shape."""
-        with suppress(CompileError):
-            request = self._request(self._source["changes"])
-            if self._platform.identity(request) == self._source["identity"]:
-                return request
+        request = self._request(self._old_job)
+        if self._platform.identity(request) == self._source["identity"]:
+            return request
         message = f"{self._source['path']} no longer compiles to what {self._record.id} runs"
-        raise PlatformError(message, "undo the edit; or cancel the job, and submit it anew")
+        hint = "undo the edit, or set the variables that it read; or cancel it, and submit anew"
+        raise PlatformError(message, hint)
 
     def apply(self, say: Say) -> None:
         """Make the change in the way that disturbs the job least."""
         record, platform, old, new = self._record, self._platform, self._old, self._new
+        self._tell_side_effects(say)
         size = self._source["nodes"] or old.plan.job.nodes
         if record.resizing:
             self.restart(say)
@@ -107,7 +137,7 @@ class _Change:
                 say(f"resizing {record.id} to {counted(self._nodes, 'node')}, within its range")
             else:
                 self._changes["nodes"], self._nodes = str(self._nodes), None
-                self._new = self._request(self._changes)
+                self._new = self._request(self._load(self._changes))
                 self.restart(say)
         elif self._nodes == self._source["nodes"] and self._change_in_place():
             self._save(in_place=True)
@@ -141,13 +171,24 @@ class _Change:
         say(f"restarting {id_} with {self._words}; its pods have {grace} to stop")
         record = self._save(in_place=False, resizing=True)
         nodes = self._nodes or new.plan.job.nodes
+        hint = f"run `dcompile resize {id_} {self._words}` to go on"
         try:
             handle = self._platform.restart(submission, new, nodes, programs.run)
+        except KeyboardInterrupt:
+            say(f"{id_} may be left stopped; {hint}")
+            raise
         except PlatformError as error:
-            hint = f"run `dcompile resize {id_} {self._words}` to go on"
+            if self._is_untouched():
+                records.save(self._record)
+                raise PlatformError(f"{id_} is unchanged: {error}") from None
             raise PlatformError(f"{id_} was not started again: {error}", hint) from None
         say(f"started {id_} again")
         return records.save(replace(record, handle=handle, resizing=False))
+
+    def _is_untouched(self) -> bool:
+        with suppress(PlatformError):
+            return self._platform.is_intact(self._record.submission, programs.run)
+        return False
 
     def _save(self, in_place: bool, resizing: bool = False) -> Record:
         record, new = self._record, self._new

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 from dataclasses import replace
 
@@ -55,7 +56,7 @@ def _ask(record: Record, is_busy: bool) -> tuple[Record, Status]:
         if is_busy:
             return record, Status(State.RUNNING, "it is being resized")
         handle = platform.find(record.submission, programs.run)
-        if handle in (None, record.handle):
+        if handle is None or (handle == record.handle and not _has_succeeded(record)):
             return record, Status(State.QUEUED, "a resize was interrupted; run it again to go on")
         record = replace(record, handle=handle, resizing=False)
     if record.handle is None and record.called:
@@ -74,6 +75,11 @@ def _ask(record: Record, is_busy: bool) -> tuple[Record, Status]:
     return record, status._replace(is_gone=status.is_gone and not is_busy)
 
 
+def _has_succeeded(record: Record) -> bool:
+    """Return whether the job ran to its end, since a resize was killed before it could stop it."""
+    return client(record.target).status(record.submission, programs.run).state is State.SUCCEEDED
+
+
 def _ask_before_cancel(record: Record) -> tuple[Record, Status]:
     try:
         return _ask(record, is_busy=False)
@@ -86,7 +92,8 @@ def _ask_before_cancel(record: Record) -> tuple[Record, Status]:
 
 def cancel(record: Record) -> tuple[Status, str | None]:
     """Cancel a job. Return its status before that, and a note on anything that stays."""
-    with records.locked(record.id, _WAIT) as lock:
+    # A resize holds the record for as long as its pods take to stop, and has a limit of its own.
+    with records.locked(record.id, math.inf if record.resizing else _WAIT) as lock:
         if lock is None:
             raise PlatformError(f"{record.id} is still being submitted or cancelled", "try again")
         record, before = _ask_before_cancel(records.load(record.id) or record)

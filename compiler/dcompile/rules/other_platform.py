@@ -12,16 +12,17 @@ from dcompile.diagnostics.problems import Problem
 from dcompile.job import Arg, Job
 from dcompile.manifest.patch import patches_in
 from dcompile.plan import Plan
+from dcompile.shell.parse import read_shell
 
 # The settings, folders, labels and resources that work on one cloud's machines alone.
 _SIGNS = {
-    "AWS": r"""\bFI_PROVIDER["']?(=|, 'value': )["']?efa\b|\bFI_EFA_\w+|\bOFI_NCCL_\w+"""
+    "AWS": r"""\bFI_PROVIDER[= ]efa\b|\bFI_EFA_\w+|\bOFI_NCCL_\w+"""
     r"|\bNCCL_NET(_PLUGIN)?=(ofi|AWS Libfabric)|/opt/(amazon/(efa|ofi-nccl)|aws-ofi-nccl)"
     r"|\b(vpc|eks)\.amazonaws\.com/[\w-]+|\b(karpenter|topology)\.k8s\.aws/[\w-]+",
     "Google Cloud": r"\bNCCL_(FASTRAK|GPUDIRECTTCPX|SHIMNET)_\w+|\bNCCL_NET=gIB|/usr/local/gib\b"
     r"|nccl-env-profile\.sh|/home/kubernetes/bin|\b(networking|devices)\.gke\.io/[\w-]+"
     r"|\bcloud\.google\.com/(gke|gce|compute|reservation)-[\w-]+",
-    "Azure": r"/opt/microsoft/\w+[\w.-]*|\bkubernetes\.azure\.com/[\w-]+",
+    "Azure": r"/opt/microsoft/[\w-]*topo[\w.-]*|\bkubernetes\.azure\.com/[\w-]+",
 }
 # A line that tests where it runs is meant for several platforms.
 _CONDITION = re.compile(r"(?<!\S)(if|case|test|\[\[?) |\|\|")
@@ -36,22 +37,46 @@ def check(plan: Plan) -> Iterator[Problem]:
 
 def _lines(job: Job) -> list[Arg]:
     command = [Arg(job.command, ("command",))] if isinstance(job.command, str) else []
-    return [line for line in (*job.setup, *command) if not _CONDITION.search(line.text)]
+    return [*job.setup, *command]
+
+
+@lru_cache(maxsize=4096)
+def _words(text: str, shell: str) -> tuple[str, str]:
+    """Return the words of the calls that the code makes wherever it runs, and those that expand."""
+    code = read_shell(text, shell)
+    tested = "\n".join(line for line in text.splitlines() if _CONDITION.search(line))
+    calls = (call for call in code.calls if call.always and call.words[0] != "unset")
+    words = [word for call in calls for word in call.words if word not in tested]
+    return " ".join(words), " ".join(word for word in words if word in code.expanding)
+
+
+def _settings(patch: object) -> Iterator[str]:
+    """Yield the keys and texts that a patch adds, with each variable as NAME=VALUE."""
+    if isinstance(patch, dict) and patch.keys() == {"name", "value"}:
+        yield f"{patch['name']}={patch['value']}"
+    elif isinstance(patch, dict) and patch.get("op") != "remove":
+        for name, value in patch.items():
+            yield from () if value is None else (str(name), *_settings(value))
+    elif isinstance(patch, list):
+        yield from (text for item in patch for text in _settings(item))
+    elif isinstance(patch, str):
+        yield patch.replace("~1", "/")
 
 
 @lru_cache(maxsize=4096)  # a project's jobs share most of their lines
 def _foreign_sign(text: str, cloud: str) -> tuple[str, str] | None:
     for owner, pattern in _SIGNS.items():
         if owner != cloud and (found := re.search(pattern, text)):
-            return owner, re.sub(r"[\"']|, 'value'", "", found[0]).replace(": ", "=")
+            return owner, found[0]
     return None
 
 
 def _signs(job: Job, target: str, cloud: str) -> Iterator[Problem]:
     section = job.section(target)
     texts = [Arg(f"{name}={value}", ("env", name)) for name, value in job.env.items()]
-    texts += _lines(job)
-    texts += (Arg(str(patch), (target, key)) for key, patch in patches_in(section).items())
+    texts += (Arg(_words(line.text, job.shell)[0], line.key) for line in _lines(job))
+    for name, patch in patches_in(section).items():
+        texts.append(Arg(" ".join(_settings(patch)), (target, name)))
     for part in ("node_selector", "annotations"):
         texts += (Arg(n, (target, part, n)) for n, value in section.get(part, {}).items() if value)
     for text, key in texts:
@@ -74,12 +99,15 @@ def _set_elsewhere(target: str) -> list[tuple[str, re.Pattern[str]]]:
 
 
 def _unset_variables(job: Job, target: str) -> Iterator[Problem]:
-    lines = [line for line in _lines(job) if "$" in line.text]
+    lines = [Arg(_words(text, job.shell)[1], key) for text, key in _lines(job) if "$" in text]
     for owner, pattern in _set_elsewhere(target) if lines else ():
         for line, found in ((each, m) for each in lines for m in pattern.finditer(each.text)):
             name = found[1] or found[2]
             stated = (*job.env, *(each.variable for each in job.mounts))
-            if name not in stated and not any(f"{name}=" in each.text for each in job.setup):
+            stated += tuple(secret.variable for secret in job.secrets)
+            # Whatever names the variable without expanding it may set it.
+            own = "\n".join((*(each.text for each in _lines(job)), str(job.section(target))))
+            if name not in stated and not re.search(rf"(?<![\w${{]){name}\b", own):
                 message = f"only {owner} sets {name}, so it is empty on {target}"
                 hint = f"set it in {target}.env, or move the line to {owner}.{line.key[0]}"
                 yield Problem("other-platform", line.key, message, hint, near=found[0])

@@ -96,18 +96,19 @@ class Script:
             return only.words
         return literal(*self.shell_argv, self._compact())
 
-    def one_line(self) -> str:
-        """Return the script as one line of POSIX sh, for a platform that takes no more."""
+    def one_line(self, as_exec: bool = False) -> str:
+        """Return the script as one line of POSIX sh, for a platform that takes no more.
+
+        With `as_exec`, the line is a single `exec` of a program.
+        """
         text = self._compact()
         if re.search(_CONTROL, text.replace("\\", "")):
             encoded = quote(re.sub(_CONTROL, _printf_escape, text))
             return f'exec {join(self.shell_argv)} "$(printf %b {encoded})"'
-        if self.has_user_code:
-            return f"exec {join((*self.shell_argv, text))}"
         only = self.steps[0] if len(self.steps) == 1 else None
         if isinstance(only, Exec) and not needs_shell(text_in(only.words[0]) or "eval"):
-            return join(only.words)
-        return text
+            return "exec " * as_exec + join(only.words)
+        return f"exec {join((*self.shell_argv, text))}" if self.has_user_code or as_exec else text
 
     def _compact(self) -> str:
         lines = []

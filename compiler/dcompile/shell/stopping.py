@@ -16,6 +16,11 @@ STOPPED = 143  # as for a death by SIGTERM
 # The programs that commonly end a pipeline, and that end by themselves once their input does.
 _FILTERS = "tee|cat|grep|egrep|sed|awk|gawk|cut|tr|ts|tail|gzip|logger"
 _FILTER = re.compile(rf"(?:(?<!\|)\|&?|>\()\s*({_FILTERS})(?![^\s);])")
+# A shell makes a background command ignore these, and all its descendants too. Bash can undo that
+# by itself. Other shells need GNU's env, of 8.31 or later.
+_UNDO = "trap - INT QUIT; "
+_ENV = "env --default-signal=INT,QUIT"
+DEFAULT_SIGNALS = f"$({_ENV} echo {_ENV} 2>/dev/null) "
 _IGNORING = '{0}() ( trap "" TERM; exec {0} "$@" )'
 
 
@@ -31,8 +36,19 @@ class Guard(NamedTuple):
     # Seconds to stay after the program, where the first node to exit has the others killed.
     lingers: int = 0
 
-    def around(self, command: str) -> str:
-        """Return a line of POSIX sh that runs the command."""
+    @property
+    def _is_in_background(self) -> bool:
+        # A shell runs its trap during `wait`, but only after a command in the foreground.
+        return self.forwards or self.ends_on_usr1
+
+    def around(self, program: str, shell: str = "sh") -> str:
+        """Return a line of POSIX sh that runs a program, which is given with its quoted words."""
+        if not self._is_in_background:
+            return self.line(program)
+        return self.line(f"({_UNDO}exec {DEFAULT_SIGNALS * (shell != 'bash')}{program})")
+
+    def line(self, command: str) -> str:
+        """As `around`, for a command that restores its signals by itself."""
         signal = "kill 0; wait; " if self.descendants else "kill $!; wait $!; "
         on_term = f'trap "" TERM; {signal}' if self.forwards else ""
         on_term += f"sleep {self.lingers}; " if self.lingers else ""
@@ -45,13 +61,12 @@ class Guard(NamedTuple):
             command = f"exec 6>&1; {{ {command}; echo $?; }} | {reader}"
         elif self.ends_on_usr1:
             command = f'trap "exit 0" USR1; {command}'
-        # A shell runs its trap during `wait`, but only after a command in the foreground.
-        end = " & wait $!" if self.forwards or self.ends_on_usr1 else "; exit"
+        end = " & wait $!" if self._is_in_background else "; exit"
         return f"trap '{on_term}exit {STOPPED}' TERM; {command}{end}"
 
     def prefix(self, shell: str) -> tuple[str, ...]:
         """Return the words that go before a command's own."""
-        return shell, "-c", self.around('"$@"'), "sh"
+        return shell, "-c", self.around('"$@"', shell), "sh"
 
 
 GUARDS = tuple(Guard(a, b, c) for a, b, c in product((True, False), repeat=3))

@@ -80,6 +80,9 @@ class Resizer(Protocol):
     def check_restart(self, submission: Submission, request: Request, run: Run) -> None:
         """Raise PlatformError if the platform would refuse the new job. It changes nothing."""
 
+    def is_intact(self, submission: Submission, run: Run) -> bool:
+        """Return whether the job is there, and nothing has begun to remove it."""
+
     def restart(self, submission: Submission, request: Request, nodes: int, run: Run) -> Facts:
         """Stop the job, start this many nodes of the request's, and return the new handle."""
 

@@ -51,7 +51,7 @@ class Platform(Protocol):
 class Target(Platform, Protocol):
     """What the package of a target provides.
 
-    It may also have `check_bundle(bundle)`, which checks the documents as the patches left them.
+    It may also have `check_bundle(plan, bundle)`, which checks the documents after the patches.
     """
 
     def check(self, plan: Plan) -> Iterable[Problem]:

@@ -39,7 +39,10 @@ def fetching(parts: Sequence[str], addresses: Mapping[str, str]) -> tuple[Step, 
     """
     code = "".join(program(f"secrets/{name}.py") for name in ("fetch", *parts))
     words = join(f"{name}={address}" for name, address in addresses.items())
+    lacking = f"the image has no python3, which fetches the secrets: {', '.join(addresses)}"
     return (
+        f"command -v python3 >/dev/null || {{ echo '{lacking}' >&2; exit 1; }}",
+        "set +x",
         f"dcompile_secrets=$(python3 -I -c '\n{code.rstrip()}' {words})",
         'eval "$dcompile_secrets"',
         "unset dcompile_secrets",

@@ -36,7 +36,7 @@ NVIDIA = "/usr/local/nvidia"
 TCPXO_SCRIPT = "nccl-env-profile.sh"
 
 _WIRED_BY_HAND = re.compile(
-    r"vpc\.amazonaws\.com/efa|networking\.gke\.io/interfaces|rdma/|resourceClaims|hostNetwork"
+    r"vpc\.amazonaws\.com/efa|networking\.gke\.io/interfaces|rdma/|resourceClaims"
     r"|set_nccl_env|nccl-env-profile|NCCL_FASTRAK|gIB"
 )
 
@@ -58,7 +58,9 @@ def is_wired_by_hand(job: Job, target: str) -> bool:
     """Return whether the job's own lines or patches already set a fast network up."""
     section = job.section(target)
     own = (job.setup, job.command, job.env, patches_in(section), section.get("annotations"))
-    return bool(_WIRED_BY_HAND.search(str(own)))
+    # On the host's network a pod has GKE's adapters, but EFA's and InfiniBand's are devices.
+    is_on_host = section.get("provider") == "gke" and "hostNetwork': True" in str(own)
+    return is_on_host or bool(_WIRED_BY_HAND.search(str(own)))
 
 
 def needs_bash(job: Job) -> Iterator[Problem]:

@@ -138,3 +138,19 @@ def test_on_oom_stops_at_its_ceiling(cluster, folder):
     status_, _, err = folder.cli(*SUBMIT, "--follow")
     assert (status_, "put this" in err) == (1, False)
     assert "ran out of memory at 80Mi, and on_oom.max_memory allows no more" in err
+
+
+def test_a_resize_that_is_refused_leaves_the_job_as_it_was(cluster, folder, monkeypatch):
+    write_job(folder, WAITS, nodes=1, name="n${nproc_per_node}", nproc_per_node=1)
+    id_ = submit(folder)
+    await_status(folder, id_, "running")
+    assert "name would become n2" in folder.cli("resize", id_, "nproc_per_node=2").err
+    forbids = 'case " $* " in *" delete "*) echo Forbidden >&2; exit 1 ;; esac'
+    folder.write({"bin/kubectl": f'#!/bin/sh\n{forbids}\nexec {shutil.which("kubectl")} "$@"\n'})
+    (folder / "bin/kubectl").chmod(0o755)
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", str(folder / "bin"), prepend=":")
+        err = folder.cli("resize", id_, "resources.gpu=L4:1").err
+    assert ("[gpu-model-ignored]" in err, f"{id_} is unchanged" in err) == (True, True), err
+    (shared(folder) / "go").touch()
+    await_status(folder, id_, "succeeded")

@@ -24,6 +24,8 @@ def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine 
     if job.interconnect == "fast":
         message = "the cluster fixes the VM size, so it is not known to have InfiniBand"
         hint = "name the cluster's VM size in azureml.instance_type"
+        if kubernetes_type(job):
+            hint = "remove it; on Kubernetes, the instance type asks for the adapters"
         raise Refusal(Problem("interconnect", INTERCONNECT, message, hint, (_COMPUTE, _SIZE)))
     return None
 

@@ -34,10 +34,11 @@ Values = dict[str, Word | None]
 
 def _without_traps(line: str) -> str:
     """Return the line inside its guard, of today's form or of version 1's."""
-    for form in (*(guard.around("(\0)") for guard in GUARDS), _GUARD_OF_VERSION_1):
+    forms = [(guard.around("\0"), "exec ") for guard in GUARDS]
+    for form, lead in (*forms, (_GUARD_OF_VERSION_1, "")):
         before, after = form.split("\0")
         if line.startswith(before) and line.endswith(after):
-            return line[len(before) : -len(after)]
+            return lead + line[len(before) : -len(after)]
     return line
 
 
@@ -135,7 +136,7 @@ def _mounted(entry: Field, stated: Field, variable: str, writable: bool, draft: 
     if native:
         draft.rest.setdefault("outputs" if writable else "inputs", {})[variable] = native
     mount: Data = {"uri": uri}
-    if not uri.startswith("azureml:"):
+    if not uri.startswith(("azureml:", "abfss://", "wasbs://")):
         hint = f"set mounts.{variable} to azureml://datastores/NAME/paths/PATH"
         entry.warn(f"{entry.name} is not in a datastore that the manifest names", hint)
         mount = {"azureml": MISSING}

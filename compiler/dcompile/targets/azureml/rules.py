@@ -21,6 +21,9 @@ def check(plan: Plan) -> Iterator[Problem]:
             yield Problem(
                 "label", ("labels", name), f"{shown(name)} cannot be a tag's name", at_key=True
             )
+    if job.section("azureml").keys() >= {"image", "environment"}:
+        message = "azureml.environment names the image, so azureml.image is ignored"
+        yield Problem("setting-ignored", ("azureml", "image"), message, "keep one of the two")
     if parameter_servers(job) > job.nodes:
         message = f"Azure ML runs at most one parameter server on each of the {job.nodes} nodes"
         key = ("roles", "parameter_server", "replicas")

@@ -12,9 +12,12 @@ from dcompile.job import Job, Secret
 from dcompile.plan.secrets import SecretStore
 from dcompile.targets.common import fetching
 
+_VAULT = r"https://[A-Za-z0-9-]+\.vault\.(azure\.net|azure\.cn|usgovcloudapi\.net)"
+
 
 def store(job: Job) -> SecretStore:
-    is_user = job.section("azureml").get("identity") == "user_identity"
+    settings = job.section("azureml")
+    is_user = "user_identity" in str((settings.get("identity"), settings.get("patch")))
     parts = ["azureml_user" if is_user else "azureml_managed", "azureml"]
     return SecretStore(partial(_address, job), partial(fetching, parts))
 
@@ -31,6 +34,10 @@ def check(job: Job) -> Iterator[Problem]:
 
 def _address(job: Job, secret: Secret) -> str:
     if secret.name.startswith("https://"):
+        # The node sends a token for Key Vault to this host.
+        if not secret.fetch and not re.fullmatch(rf"{_VAULT}/secrets(/[\w-]+){{1,2}}", secret.name):
+            hint = "use https://VAULT.vault.azure.net/secrets/NAME"
+            raise BadValue(f"{shown(secret.name)} is not the URL of a secret in Key Vault", hint)
         return secret.name
     if not re.fullmatch(r"[A-Za-z0-9-]{1,127}", secret.name):
         raise BadValue(
@@ -40,4 +47,6 @@ def _address(job: Job, secret: Secret) -> str:
     if not vault:
         raise BadValue("the secret's URL needs a vault", "set azureml.key_vault")
     url = vault.rstrip("/") if "://" in vault else f"https://{vault}.vault.azure.net"
+    if not secret.fetch and not re.fullmatch(_VAULT, url):
+        raise BadValue(f"{shown(url)} is not a vault's URL", "set azureml.key_vault to its name")
     return f"{url}/secrets/{secret.name}"

@@ -29,10 +29,10 @@ def render(plan: Plan, folder: Path) -> Bundle:
     job, [spec] = plan.job, plan.specs
     settings = job.section("azureml")
     serverless = "compute" not in settings
-    line, shm = spec.script.one_line(), shared_memory(plan)
+    line, shm = spec.script.one_line(as_exec=bool(spec.guard)), shared_memory(plan)
     if spec.guard:
         follows = plan.start is Start.LAUNCHER and plan.ends_with_first
-        line = spec.guard._replace(ends_on_usr1=follows).around(f"({line})")
+        line = spec.guard._replace(ends_on_usr1=follows).around(line.removeprefix("exec "))
     text = fill(
         "azureml/job.yaml.j2",
         job=job,

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dcompile.diagnostics.problems import Problem
 from dcompile.job import GPU, Job
 from dcompile.machines.catalogue import Machine
 from dcompile.machines.fabric import INTERCONNECT
+from dcompile.manifest.patch import dict_at, dicts_in
 from dcompile.plan import NodeSpec
 from dcompile.plan.node_env import NodeEnv
 from dcompile.targets import fabrics
@@ -40,12 +41,16 @@ def node_env(job: Job, machine: Machine | None) -> NodeEnv:
     return fabrics.EFA if fabric == "EFA" else fabrics.INFINIBAND
 
 
+def has_recipe(machine: Machine) -> bool:
+    return machine.fabric != "RDMA" or machine.gpus == 8
+
+
 def check(spec: NodeSpec) -> Iterator[Problem]:
     job, machine = spec.job, spec.machine
     fabric = machine.fabric if machine and job.interconnect == "fast" else None
     if fabric in ("RDMA", "TCPXO"):
         yield from fabrics.needs_bash(job)
-    if fabric == "RDMA" and machine and machine.gpus != 8:
+    if fabric and machine and not has_recipe(machine):
         message = (
             f"dcompile has no recipe for {machine.name} on GKE, whose pods need a ComputeDomain"
         )
@@ -58,6 +63,25 @@ def check(spec: NodeSpec) -> Iterator[Problem]:
     ):
         message = "tcpxo serves only `interconnect: fast` on GKE's A3 Mega"
         yield Problem("setting-ignored", ("k8s", "tcpxo"), message, at_key=True)
+
+
+def check_patched(job: Job, pod: Mapping[str, Any]) -> Iterator[str]:
+    """Say how the job's patches have broken the wiring of a pod's spec."""
+    for container in dicts_in(pod.get("containers")):
+        paths = [str(mount.get("mountPath")) for mount in dicts_in(container.get("volumeMounts"))]
+        yield from (f"{path} would be mounted twice" for path in paths if paths.count(path) > 1)
+        limits, requests = (
+            dict_at(container, "resources", side) for side in ("limits", "requests")
+        )
+        for name in ("vpc.amazonaws.com/efa", "rdma/ib"):
+            if name in limits and str(requests.get(name, limits[name])) != str(limits[name]):
+                yield f"the request for {name} would differ from its limit of {limits[name]}"
+        context = dict_at(container, "securityContext")
+        may_lock = context.get("privileged") or "IPC_LOCK" in str(context.get("capabilities"))
+        if "rdma/ib" in limits and not may_lock:
+            yield "the container would lose the capability IPC_LOCK, which InfiniBand needs"
+    if pod.get("hostNetwork") and job.section("k8s").get("provider") == "gke":
+        yield "a pod on the host's network cannot have GKE's other networks"
 
 
 def pod_patch(spec: NodeSpec, container: str) -> Patch:

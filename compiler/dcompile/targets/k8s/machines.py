@@ -9,9 +9,9 @@ from dcompile.diagnostics.wording import listing
 from dcompile.job import GPU, Job, Resources
 from dcompile.machines.catalogue import PROVIDERS, Catalogue, Machine
 from dcompile.machines.fabric import INTERCONNECT, fast_rows, unused, with_fabric
-from dcompile.machines.pick import Cloud, choose, has_model, pick
+from dcompile.machines.pick import Cloud, choose, has_model, holds, pick
 from dcompile.targets import fabrics
-from dcompile.targets.k8s import placement
+from dcompile.targets.k8s import fabric, placement
 from dcompile.targets.k8s.placement import INSTANCE_TYPE, PIN, PROVIDER
 from dcompile.values.accelerators import Accelerator
 
@@ -21,10 +21,14 @@ def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine 
     settings = job.section("k8s")
     provider, pin = settings.get("provider"), settings.get("instance_type")
     rows = [row for each in ([provider] if provider else PROVIDERS) for row in catalogue.rows(each)]
+    if provider == "eks" and (stated := _stated_type(job) or "").startswith("ml."):
+        # HyperPod's name for the same machine.
+        rows += [row._replace(name=stated) for row in rows if f"ml.{row.name}" == stated]
     cloud = Cloud((provider or "").upper() or "Kubernetes", rows, PIN)
     if job.interconnect == "fast":
         return _fast(job, cloud, problems)
-    if provider and job.nodes > 1 and not job.interconnect and job.scope[:1] != ("roles",):
+    is_known = provider or pin
+    if is_known and job.nodes > 1 and not job.interconnect and job.scope[:1] != ("roles",):
         problems += _unused_fabric(job, cloud)
     if pin:
         # On a cluster of one's own, the label may have any value.
@@ -78,6 +82,7 @@ def _fast(job: Job, cloud: Cloud, problems: list[Problem]) -> Machine:
         return node
     rows = fast_rows(cloud, job.resources)
     node = pick(cloud._replace(rows=rows), job.resources)
+    rows = [row for row in rows if holds(row, job.resources.cpu or 0, job.resources.memory or 0)]
     if len({row.adapters for row in rows}) > 1:
         counts = listing((f"{row.name} has {row.adapters}" for row in rows), "and")
         message = f"the number of {node.fabric} adapters depends on the machine: {counts}"
@@ -100,6 +105,7 @@ def _unused_fabric(job: Job, cloud: Cloud) -> list[Problem]:
         row
         for row in rows
         if row.gpus
+        and (row.fabric != "RDMA" or fabric.has_recipe(row))
         and (not asked or row.gpus == asked.count)
         and (pin or (model and row.pickable and has_model(row, model)))
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from dcompile.diagnostics.wording import choose_from
 from dcompile.job import GPU, Job
 from dcompile.machines.catalogue import PROVIDERS, Catalogue, Machine
 from dcompile.machines.pick import has_model
+from dcompile.manifest.patch import patches_in
 from dcompile.targets import gpu_sources
 from dcompile.targets.gpu_sources import GpuSource, Odds
 from dcompile.values import accelerators
@@ -77,11 +79,15 @@ PROVIDER, PIN = ("k8s", "provider"), ("k8s", "instance_type")
 def model_to_select(job: Job) -> str | None:
     """Return the GPU model, if the job names a provider and does not set its label itself."""
     settings = job.section("k8s")
-    if "provider" not in settings or MODEL_LABELS[settings["provider"]] in settings.get(
-        "node_selector", {}
-    ):
+    if "provider" not in settings or _model_label(job) in settings.get("node_selector", {}):
         return None
     return job.resources.accelerator.model if job.resources.accelerator else None
+
+
+def _model_label(job: Job) -> str:
+    if _node_kind(job) == "auto_mode":
+        return f"{_EKS_PREFIXES['auto_mode']}/instance-gpu-name"
+    return MODEL_LABELS[job.section("k8s")["provider"]]
 
 
 def _label_value(provider: str, model: str) -> str | None:
@@ -104,12 +110,13 @@ def check(job: Job) -> Iterator[Problem]:
         yield Problem("gpu-model-ignored", GPU, message, hint, (PROVIDER, ("k8s", "node_selector")))
     if (
         provider in _MODELS
+        and _node_kind(job) != "node_group"
         and "instance_type" not in settings
         and (model := model_to_select(job))
         and not _label_value(provider, model)
     ):
         known = sorted({accelerators.family(name) for name in _MODELS[provider]})
-        hint = f"{choose_from(model, known)}; or set {MODEL_LABELS[provider]} in k8s.node_selector"
+        hint = f"{choose_from(model, known)}; or set {_model_label(job)} in k8s.node_selector"
         yield Problem(
             "gpu-model",
             GPU,
@@ -120,6 +127,7 @@ def check(job: Job) -> Iterator[Problem]:
     elif (
         _node_kind(job) == "node_group"
         and "instance_type" not in settings
+        and INSTANCE_TYPE not in settings.get("node_selector", {})
         and (model := model_to_select(job))
         and not _eks_types(job, model)
     ):
@@ -133,9 +141,25 @@ def check(job: Job) -> Iterator[Problem]:
         yield Problem("setting-ignored", ("k8s", "topology"), message, hint, (("k8s", "queue"),))
 
 
+def check_selector(job: Job, machine: Machine | None) -> Iterator[Problem]:
+    """Report a label of the job's own that no node of the chosen machine has."""
+    settings = job.section("k8s")
+    wanted = {INSTANCE_TYPE: settings.get("instance_type")}
+    if machine and machine.model and job.interconnect == "fast" and settings["provider"] == "gke":
+        wanted[MODEL_LABELS["gke"]] = _MODELS["gke"].get(machine.model)
+    for label, stated in settings.get("node_selector", {}).items():
+        if stated and wanted.get(label) not in (None, stated):
+            message = f"the nodes of the job's machine have {wanted[label]} as this label"
+            key = ("k8s", "node_selector", label)
+            yield Problem("machine-unfit", key, message, "remove it", (PIN,))
+
+
 def selected_model(job: Job) -> str | None:
     """Return the GPU model that the labels select. GKE's label is for one variant alone."""
-    model = model_to_select(job)
+    model, settings = model_to_select(job), job.section("k8s")
+    if "provider" in settings and (own := settings.get("node_selector", {}).get(_model_label(job))):
+        labels = _MODELS.get(settings["provider"], {})
+        return next((each for each, label in labels.items() if label == own), None)
     if not model or job.section("k8s")["provider"] != "gke":
         return model
     return next((each for each in accelerators.variants(model) if each in _MODELS["gke"]), None)
@@ -168,20 +192,26 @@ def node_selector(job: Job, machine: Machine | None) -> dict[str, str]:
 def affinity(job: Job, machine: Machine | None) -> dict[str, Any]:
     """Return the conditions on an EKS node that a selector cannot state."""
     kind, model = _node_kind(job), model_to_select(job)
-    stated = job.section("k8s").get("node_selector", {})
-    terms: list[dict[str, Any]] = []
+    settings = job.section("k8s")
+    stated = settings.get("node_selector", {})
     if kind == "node_group" and model and not (machine and machine.name):
-        terms += [{"key": INSTANCE_TYPE, "operator": "In", "values": _eks_types(job, model)}]
+        is_stated = INSTANCE_TYPE in stated
+        return {} if is_stated else _condition(INSTANCE_TYPE, "In", _eks_types(job, model), True)
+    is_decided = stated.keys() & {SPOT["eks"][0], "karpenter.sh/nodepool"}
+    if kind not in _EKS_PREFIXES or job.spot or is_decided:
+        return {}
     # Karpenter prefers spot. Selecting on-demand instead would shut out reserved capacity.
-    is_chosen = stated.keys() & {SPOT["eks"][0], "karpenter.sh/nodepool"}
-    if kind in _EKS_PREFIXES and not job.spot and not is_chosen:
-        terms += [{"key": SPOT["eks"][0], "operator": "NotIn", "values": ["spot"]}]
-    required = {"nodeSelectorTerms": [{"matchExpressions": terms}]}
-    return (
-        {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
-        if terms
-        else {}
-    )
+    # The job's own choice may be of spot nodes, and Karpenter drops a preference that fails.
+    is_chosen = stated or re.search("nodeSelector|ffinity", str(patches_in(settings)))
+    return _condition(SPOT["eks"][0], "NotIn", ["spot"], is_required=not is_chosen)
+
+
+def _condition(label: str, operator: str, values: list[str], is_required: bool) -> dict[str, Any]:
+    term = {"matchExpressions": [{"key": label, "operator": operator, "values": values}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    preferred = [{"weight": 100, "preference": term}]
+    softly = {"preferredDuringSchedulingIgnoredDuringExecution": preferred}
+    return {"nodeAffinity": required if is_required else softly}
 
 
 def _eks_types(job: Job, model: str) -> list[str]:

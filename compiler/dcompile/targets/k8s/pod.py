@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dcompile.job import Job, Purpose, Resources
-from dcompile.manifest.patch import merged, read_yaml
+from dcompile.manifest.patch import dict_at, merged, read_yaml
 from dcompile.manifest.render import Quoted, as_yaml, fill
 from dcompile.plan import NodeSpec, Plan
 from dcompile.targets.k8s import fabric, placement, security, volumes
@@ -85,8 +85,8 @@ def pod_template(
         {id(section[key]): section[key] for section in sections if key in section}.values()
         for key in ("container_patch", "pod_patch")
     )
-    amends = [fabric.pod_patch(spec, container), security.pod_patch(job, container), amend]
-    if not (any(amends) or container_patches or pod_patches):
+    amends = [fabric.pod_patch(spec, container), amend]
+    if not (any(amends) or security.is_restricted(job) or container_patches or pod_patches):
         return Quoted(text)
     pod = read_yaml(text)
     for each in filter(None, amends):
@@ -97,6 +97,8 @@ def pod_template(
         containers[0] = merged(containers[0], patch, by_name=True)
     for patch in pod_patches:
         pod = merged(pod, patch, by_name=True)
+    if security.is_restricted(job):
+        security.restrict(dict_at(pod, "spec"))
     return as_yaml(pod)
 
 

@@ -11,7 +11,7 @@ from dcompile.diagnostics.problems import Key, Problem
 from dcompile.diagnostics.wording import shown
 from dcompile.job import Job
 from dcompile.manifest.bundle import Bundle
-from dcompile.manifest.patch import patches_in
+from dcompile.manifest.patch import patches_in, read_yaml
 from dcompile.plan import Plan
 from dcompile.targets.k8s import code, fabric, placement, security, volumes
 from dcompile.targets.k8s.kinds import kind_for
@@ -32,16 +32,43 @@ def check(plan: Plan) -> Iterator[Problem]:
     yield from _check_metadata(plan.job)
     for spec in plan.specs:
         found = (*_check_pod(spec.job), *placement.check(spec.job), *fabric.check(spec))
+        found += (*placement.check_selector(spec.job, spec.machine),)
         yield from (replace(problem, scope=spec.job.scope) for problem in found)
     yield from (*volumes.check(plan), *security.check(plan), *_check_host_network(plan))
     yield from code.check(plan.job)
     yield from _check_secrets(plan.job)
 
 
-def check_bundle(bundle: Bundle) -> Iterator[Problem]:
+def check_bundle(plan: Plan, bundle: Bundle) -> Iterator[Problem]:
+    yield from _check_patched_pods(plan.job, bundle)
     if any(len(document.text.encode()) > _LARGEST_OBJECT for document in bundle.documents):
         message = "the workload is larger than 256 KiB, the most that `kubectl apply` takes"
         yield Problem("too-large", ("env",), message, "move the bulk into a file", (("args",),))
+
+
+def _check_patched_pods(job: Job, bundle: Bundle) -> Iterator[Problem]:
+    """Report patches that undo `interconnect: fast` or `k8s.pod_security`."""
+    is_fast, is_restricted = job.interconnect == "fast", security.is_restricted(job)
+    jobs = (job, *(role.job for role in job.roles.values()))
+    if not ((is_fast or is_restricted) and any(patches_in(each.section("k8s")) for each in jobs)):
+        return
+    pods = list(_pod_specs([read_yaml(document.text) for document in bundle.documents]))
+    for fault in dict.fromkeys(
+        f for pod in pods if is_fast for f in fabric.check_patched(job, pod)
+    ):
+        hint = "remove the job's own wiring from its patches, or remove interconnect"
+        yield Problem("interconnect", ("interconnect",), f"after the patches, {fault}", hint)
+    for what in dict.fromkeys(w for p in pods if is_restricted for w in security.check_patched(p)):
+        message, hint = f"the restricted level forbids {what}", "take it out of the patches"
+        yield Problem("patch", ("k8s", "pod_security"), message, hint)
+
+
+def _pod_specs(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict) and "containers" in value:
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _pod_specs(item)
 
 
 def _check_metadata(job: Job) -> Iterator[Problem]:

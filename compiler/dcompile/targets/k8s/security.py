@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from typing import Any
 
 from dcompile.diagnostics.problems import Key, Problem
 from dcompile.job import Job
+from dcompile.manifest.patch import dict_at, dicts_in, merged
 from dcompile.plan import Plan
 from dcompile.plan.needs import Rendezvous, Start
 
@@ -20,11 +22,30 @@ def is_restricted(job: Job) -> bool:
     return job.section("k8s").get("pod_security") == "restricted"
 
 
-def pod_patch(job: Job, container: str) -> dict[str, Any]:
-    if not is_restricted(job):
-        return {}
-    own = {"name": container, "securityContext": _OF_CONTAINER}
-    return {"spec": {"securityContext": _OF_POD, "containers": [own]}}
+def restrict(pod: dict[str, Any]) -> None:
+    """Give a pod's spec, and each of its containers, the settings that no patch has stated."""
+    for each, wanted in ((pod, _OF_POD), *((c, _OF_CONTAINER) for c in _containers(pod))):
+        each["securityContext"] = merged(deepcopy(wanted), dict_at(each, "securityContext"))
+
+
+def _containers(pod: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [*dicts_in(pod.get("containers")), *dicts_in(pod.get("initContainers"))]
+
+
+def check_patched(pod: Mapping[str, Any]) -> Iterator[str]:
+    """Name what a patch has put in a pod's spec, and the restricted level forbids."""
+    yield from (name for name in ("hostNetwork", "hostPID", "hostIPC") if pod.get(name) is True)
+    for volume in dicts_in(pod.get("volumes")):
+        yield from (f"a volume of the type {name}" for name in volume.keys() & {"hostPath", "nfs"})
+    for each in (pod, *_containers(pod)):
+        context = dict_at(each, "securityContext")
+        if context.get("runAsUser") == 0 or context.get("runAsNonRoot") is False:
+            yield "the user root"
+        added = dict_at(context, "capabilities").get("add")
+        if context.get("privileged") or added not in (None, [], ["NET_BIND_SERVICE"]):
+            yield "privileges and added capabilities"
+        if each is not pod and context.get("allowPrivilegeEscalation") is not False:
+            yield "a container without `allowPrivilegeEscalation: false`"
 
 
 def check(plan: Plan) -> Iterator[Problem]:

@@ -7,7 +7,8 @@ The watch gives every pod but the one that crashed a status that Kubernetes igno
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from dcompile.job import Job
 from dcompile.manifest.patch import patches_in
@@ -31,12 +32,22 @@ _IF_PYTHON = (
 
 def is_patched_out(job: Job) -> bool:
     """Return whether a patch replaces the pods' command, or the rules that count their failures."""
-    sections = [each.section("k8s") for each in (job, *(role.job for role in job.roles.values()))]
     return any(
         "command" in section.get("container_patch", {})
         or re.search(r"podFailurePolicy|/containers/0/command", str(patches_in(section)))
-        for section in sections
+        for section in _sections(job)
     )
+
+
+def _sections(job: Job) -> list[Mapping[str, Any]]:
+    return [each.section("k8s") for each in (job, *(role.job for role in job.roles.values()))]
+
+
+def _grace(job: Job) -> int:
+    """Return the seconds that a program has to stop. A patch may give the pods more."""
+    patches = str([patches_in(section) for section in _sections(job)])
+    patched = re.findall(r"terminationGracePeriodSeconds'(?:, 'value')?: ([0-9]{1,9})", patches)
+    return max(job.grace or _DEFAULT_GRACE, *map(int, patched), 0)
 
 
 def is_wanted(job: Job) -> bool:
@@ -55,14 +66,20 @@ def prefix(plan: Plan, spec: NodeSpec) -> tuple[str, ...]:
     if plan.job.min_nodes or not is_wanted(plan.job):
         return ()
     mode, pods = "first" if plan.ends_with_first else "all", plan.started_nodes
-    numbers = (spec.group.first, pods, pods, plan.job.grace or _DEFAULT_GRACE)
+    numbers = (spec.group.first, pods, pods, _grace(plan.job))
     return spec.script.shell, "-c", _IF_PYTHON, "sh", program(_FILE), mode, *map(str, numbers)
 
 
 def before_torchrun(job: Job) -> tuple[str, ...]:
     """Return the words before an elastic job's torchrun, which starts anew with each change."""
-    numbers = (0, job.min_nodes, job.nodes, job.grace or _DEFAULT_GRACE)
+    numbers = (0, job.min_nodes, job.nodes, _grace(job))
     return "python3", "-I", "-c", program(_FILE), "elastic", *map(str, numbers)
+
+
+def own_failure(tail: str) -> tuple[int, str] | None:
+    """Return the status and output of a program that failed in a pod that exited with RESTART."""
+    found = re.search(r"dcompile: the program failed with ([0-9]+)\n?\Z", tail)
+    return (int(found[1]), tail[: found.start()]) if found else None
 
 
 def unwatched(argv: Sequence[str]) -> list[str]:

@@ -6,6 +6,7 @@ import re
 
 from dcompile.diagnostics.problems import Problem, Refusal
 from dcompile.plan import Plan
+from dcompile.shell.stopping import DEFAULT_SIGNALS
 from dcompile.shell.words import join
 
 _MOST_WORDS, _LONGEST_WORD = 100, 256
@@ -20,7 +21,10 @@ def entrypoint_and_arguments(plan: Plan) -> tuple[list[str], list[str]]:
     start = f"{join(script.shell_argv)} {_AS_LINES}"
     if len(words) > _MOST_WORDS or not all(map(_fits, words)):
         words, start = _pieces(script.one_line()), f"sh -c {_AS_PIECES}"
-    prefix = guard._replace(ends_on_usr1=plan.ends_with_first).prefix("sh") if guard else ()
+    prefix: tuple[str, ...] = ()
+    if guard:  # whose whole line would not fit in one word
+        prefix = "sh", "-c", guard._replace(ends_on_usr1=plan.ends_with_first).line('"$@"'), "sh"
+        start = DEFAULT_SIGNALS + start
     entrypoint = [*prefix, "sh", "-c", f"exec {start}", "sh", *words[:-_MOST_WORDS]]
     if len(entrypoint) > _MOST_WORDS:
         message = "the node's script, with setup and arguments, passes SageMaker's limit of 49 KiB"

@@ -18,6 +18,10 @@ def store(job: Job) -> SecretStore:
 
 
 def check(job: Job) -> Iterator[Problem]:
+    for secret in (each for each in job.secrets if each.key != each.variable and not each.fetch):
+        message = f"{secret.variable} gets the whole secret, since SageMaker's have no keys"
+        hint = "store the value as plain text, and not as JSON"
+        yield Problem("setting-ignored", ("secrets", secret.variable, "key"), message, hint)
     patch = str(job.section("sagemaker").get("patch"))
     if job.secrets and re.search(r"EnableNetworkIsolation'(, 'value')?: True", patch):
         message = "under network isolation the job has no credentials, and reaches no secret"

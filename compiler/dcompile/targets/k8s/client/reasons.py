@@ -19,7 +19,7 @@ from dcompile.targets.k8s.client.kubectl import (
 )
 from dcompile.targets.k8s.client.pods import Pod
 from dcompile.targets.k8s.placement import QUEUE_LABEL
-from dcompile.targets.k8s.watch import RESTART
+from dcompile.targets.k8s.watch import RESTART, own_failure
 
 _STARTING = ("ContainerCreating", "PodInitializing")
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
@@ -137,11 +137,16 @@ def why_failed(place: Facts, pods: Sequence[Pod], run: Run) -> str | None:
     exits = [each for each in exits if not each.was_stopped]
     # The watch gives this status to every pod but the first that failed.
     exits.sort(key=lambda e: (e.state["exitCode"] == RESTART, e.state.get("finishedAt") or ""))
-    described = []
+    described: list[str] = []
     for each in exits[:_MOST_READ]:
         words = [f"--container={each.container}", "--tail=200", *["--previous"] * each.is_previous]
         tail = run(kubectl(place, "logs", each.pod.name, *words)).out
-        crash = describe_remote_crash(each.pod.label, each.state["exitCode"], tail)
+        status = each.state["exitCode"]
+        if status == RESTART and described:
+            if not (own := own_failure(tail)):
+                continue
+            status, tail = own
+        crash = describe_remote_crash(each.pod.label, status, tail)
         # The runtime leaves a message if it could not start the command.
         described.append(": ".join(filter(None, (crash, each.state.get("message", "")[:300]))))
         if not lost_a_peer(tail):

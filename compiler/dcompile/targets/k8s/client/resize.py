@@ -60,8 +60,10 @@ def _taken_out(value: Any) -> Iterator[Object]:
 
 def change_in_place(submission: Submission, old: Request, new: Request, run: Run) -> bool:
     before, after = ([p.data for p in (w, *s)] for w, _, s in (parts_of(old), parts_of(new)))
-    list(_taken_out(before))
+    had, *_ = [*_taken_out(before)] or [{}]
     wanted, *others = [*_taken_out(after)] or [{}]
+    if any(amounts.keys() - wanted.get(side, {}) for side, amounts in had.items()):
+        return False  # Kubernetes removes no request or limit in place
     # Where roles differ, or Ray has read its size at the start, only a restart is right.
     if before != after or any(each != wanted for each in others) or new.plan.needs.daemons:
         return False
@@ -108,6 +110,11 @@ def check_restart(submission: Submission, request: Request, run: Run) -> None:
     # The server looks at the name last, once it has found nothing else wrong.
     if "(AlreadyExists)" not in reply.err:
         reply.checked("the job is unchanged")
+
+
+def is_intact(submission: Submission, run: Run) -> bool:
+    workload = workload_of(submission, run)
+    return workload is not None and "deletionTimestamp" not in workload["metadata"]
 
 
 def restart(submission: Submission, request: Request, nodes: int, run: Run) -> Facts:

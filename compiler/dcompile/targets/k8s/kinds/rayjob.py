@@ -10,7 +10,7 @@ from typing import Any
 
 from dcompile.diagnostics.problems import Problem
 from dcompile.job import Job
-from dcompile.manifest.patch import merged, read_yaml
+from dcompile.manifest.patch import dict_at, dicts_in, merged, read_yaml
 from dcompile.manifest.render import Quoted, fill
 from dcompile.plan import NodeSpec, Plan
 from dcompile.plan.capabilities import Capabilities, Network
@@ -119,9 +119,11 @@ def objects(plan: Plan) -> Objects:
 
 def _security_contexts(head: str) -> tuple[Any, Any]:
     """Return what the submitter needs to be admitted where the head is. It needs no privilege."""
-    pod = read_yaml(head).get("spec", {}) if "securityContext" in head else {}
-    own = (pod.get("containers") or [{}])[0].get("securityContext")
-    own = merged(own, {"privileged": None, "capabilities": {"add": None}}) if own else {}
+    pod = dict_at(read_yaml(head), "spec") if "securityContext" in head else {}
+    own = dict_at(next(iter(dicts_in(pod.get("containers"))), None), "securityContext")
+    # It has none of the head's volumes to write to, either.
+    unneeded = {"privileged": None, "capabilities": {"add": None}, "readOnlyRootFilesystem": None}
+    own = merged(own, unneeded) if own else {}
     return pod.get("securityContext"), {name: value for name, value in own.items() if value != {}}
 
 
