@@ -1,9 +1,9 @@
 - id: dcompile-check
   name: dcompile check
-  description: Validate the changed jobs, and the jobs that use a changed file.
+  description: Validate the changed jobs, and the jobs that use a changed file or script.
   language: python
   entry: dcompile check
-  files: \.(ya?ml|json)$ # a DeepSpeed config is JSON
+  files: \.(ya?ml|json|py)$ # a DeepSpeed config is JSON
   require_serial: true # parallel batches would each report a shared file's fault
 
 - id: dcompile-build

@@ -38,8 +38,11 @@ format: .venv/dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-# Rewrites the golden files, the generated pages of the docs and examples/gitops/rendered.
+# Rewrites the golden files, the generated pages of the docs, examples/gitops/rendered and
+# schemas/vendors. Kubernetes' schema needs what `make conformance` does, and is skipped without it.
 generate: .venv/dev
+	DCOMPILE_REGENERATE=1 $(BIN)/pytest -q tests/test_vendor_schemas.py \
+	  tests/conformance/test_kubernetes.py -k is_current
 	DCOMPILE_REGENERATE=1 $(BIN)/pytest -q tests/golden tests/docs/test_generated.py \
 	  tests/test_gitops_example.py
 

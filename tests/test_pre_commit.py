@@ -101,3 +101,17 @@ def test_other_files_pass(repository):
     repository.write({"mkdocs.yml": "site_name: !ENV NAME", "package.json": '{"name": "A B"}'})
     git("add", "--all")
     assert refusal() == ""
+
+
+def test_renaming_a_scripts_flag_is_caught(repository, monkeypatch):
+    monkeypatch.setenv("SKIP", "dcompile-build")
+    script = (
+        "import argparse\np = argparse.ArgumentParser()\np.add_argument('--lr')\np.parse_args()"
+    )
+    job = "name: extra\nimage: acme/train:1\ncommand: python train.py\nargs: {lr: 1}"
+    repository.write({"jobs/extra.yaml": job, "jobs/train.py": script})
+    git("add", "--all")
+    assert refusal() == ""
+    repository.write({"jobs/train.py": script.replace("--lr", "--rate")})
+    git("add", "--all")
+    assert "jobs/extra.yaml:4:8: error: train.py has no flag '--lr'" in refusal()

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dcompile import frameworks, rules
+from dcompile import frameworks, program, rules
 from dcompile.config.compose.composed import Composed
 from dcompile.config.load import Loaded, load
 from dcompile.config.project import Project
@@ -22,7 +23,7 @@ from dcompile.manifest.bundle import Bundle
 from dcompile.manifest.files import files_of, with_patches
 from dcompile.plan import Plan
 from dcompile.planner import make_plan
-from dcompile.rules import other_platform, resources, shipping
+from dcompile.rules import other_platform, patches, resources, shipping
 from dcompile.state import state_folder
 from dcompile.targets import Platform, known_target, target
 
@@ -53,6 +54,10 @@ class Compiler:
     strict: bool = False
     _catalogues: dict[Project | None, Catalogue] = field(default_factory=dict)
     _snapshots: dict[tuple[Path, Project | None], Snapshot | BadValue] = field(default_factory=dict)
+
+    @cached_property
+    def scripts(self) -> program.Scripts:
+        return program.Scripts(self.workspace)
 
     def catalogue(self, project: Project | None) -> Catalogue:
         if project not in self._catalogues:
@@ -89,6 +94,7 @@ class Compiler:
         if loaded.job and not names:
             found += [*resources.check(loaded.job), *resources.check_gpu_model(loaded.job)]
             found += frameworks.framework(loaded.job.framework).check(loaded.job, None)
+            found += program.check(loaded.job, None, self.scripts)
         is_valid = not _has_errors([*loaded.composed.problems, *found])
         for name in names if loaded.job else ():
             problems = self._for_target(outcome, loaded, name, is_valid, output)
@@ -125,6 +131,7 @@ class Compiler:
         """Plan the job for the platform, and add what is wrong with the plan to `problems`."""
         plan = make_plan(job, platform, self.catalogue(loaded.project), problems)
         problems += frameworks.framework(job.framework).check(plan.job if plan else job, plan)
+        problems += program.check(job, plan, self.scripts)
         for spec in plan.specs if plan else ():
             # Where each host states its slots, the target checks those in place of nproc_per_node.
             slotted = (
@@ -153,9 +160,11 @@ class Compiler:
         if is_valid and not _has_errors(problems):
             folder = output / name / plan.job.name if output else Path.cwd()
             try:
-                bundle = patched_bundle(plan, folder)
+                rendered = writer.render(plan, folder)
+                bundle = with_patches(rendered, plan.job)
             except Refusal as refused:
                 return [*problems, refused.problem]
+            problems += patches.check(plan, rendered, bundle)
             problems += writer.check_bundle(plan, bundle) if hasattr(writer, "check_bundle") else ()
             if not _has_errors(problems):
                 outcome.plans[name], outcome.bundles[name] = plan, bundle

@@ -6,7 +6,7 @@ repos:
         name: dcompile check
         language: system
         entry: dcompile check
-        files: \.(ya?ml|json)$
+        files: \.(ya?ml|json|py)$
         require_serial: true
 
       # This does nothing until you add rendered/ to git.

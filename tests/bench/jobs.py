@@ -127,6 +127,18 @@ args:
 """
 
 
+def script_text() -> str:
+    """A closed argparse script of 100 flags and 1,000 lines, which takes what the jobs give it."""
+    given = "layers hidden heads dropout sequence-length loader-workers lr batch-size epochs warmup"
+    numbers = [*given.split(), "weight-decay", "seed", *(f"other-{n}" for n in range(85))]
+    lines = ["import argparse", "parser = argparse.ArgumentParser()"]
+    lines += [f"parser.add_argument('--{name}', type=float, help='A number.')" for name in numbers]
+    lines += [f"parser.add_argument('--{name}', required=True)" for name in ("data", "output")]
+    lines += ["parser.add_argument('--bf16', action='store_true')", "args = parser.parse_args()"]
+    lines += [f"def step_{n}(x):\n    y = x * args.lr + {n}\n    return y" for n in range(299)]
+    return "\n".join(lines) + "\n"
+
+
 def write_project(folder: Path, count: int) -> list[Path]:
     """Returns the job files."""
     files = {"dcompile.yaml": "targets: [k8s]\n"}

@@ -71,6 +71,21 @@ def base(folder: Path) -> Iterator[Row]:
         yield compared(work, now, f"dcompile {revision}", then)
 
 
+def script(folder: Path) -> Iterator[Row]:
+    """The same jobs twice. On one side, each of their ten folders has the script."""
+    for name in ("with", "without"):
+        built_project(folder / name, 1000)
+    for team in (folder / "with" / "jobs").iterdir():
+        (team / "train.py").write_text(jobs.script_text())
+    explained = subprocess.check_output([DCOMPILE, "explain", team / min(os.listdir(team))])
+    assert b"train.py is checked" in explained
+    commands = [
+        ["env", "-C", folder / name, *BUILD_CHECK, "--strict"] for name in ("with", "without")
+    ]
+    ours, bare = on_one_core(commands, 7)
+    yield compared("`build --check`, 1,000 jobs with scripts", ours, "without", bare, 1.1)
+
+
 def thousand(folder: Path) -> Iterator[Row]:
     files = built_project(folder, 1000)
     schema = folder / "job.schema.json"
@@ -180,5 +195,5 @@ def snapshot(folder: Path) -> Iterator[Row]:
 
 PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
     part.__name__: part
-    for part in (cold, thousand, scale, run, refusal, large, submit, snapshot, base)
+    for part in (cold, thousand, script, scale, run, refusal, large, submit, snapshot, base)
 }

@@ -143,7 +143,6 @@ def test_an_ended_job_can_be_cancelled_and_its_code_stays():
     assert "the code stays" in client.cancel(job, replies)
 
 
-@pytest.mark.parametrize("distribution", ["mpi", {"process_count_per_instance": "two"}])
-def test_a_patch_that_spoils_the_distribution_is_left_for_az_to_refuse(folder, distribution):
-    folder.job(azureml={"patch": {"distribution": distribution}})
+def test_a_patch_that_spoils_the_distribution_is_left_for_az_to_refuse(folder):
+    folder.job(azureml={"patch": {"distribution": {"process_count_per_instance": "two"}}})
     assert client.describe(request_for("azureml"))["processes"] == 1

@@ -3,6 +3,9 @@
 import pytest
 import yaml
 
+from tests.support import vendor_schemas
+from tests.support.folder import ROOT
+from tests.support.generated import assert_current
 from tests.support.matrix import PLACES, frameworks_on, laden, plain
 from tests.support.operators import pod_templates
 
@@ -78,3 +81,7 @@ def test_a_fast_network(api_server, folder, provider, gpu):
         keys = {"framework": framework, "resources": {"gpu": gpu}, "grace": "5m", "k8s": k8s}
         folder.job(nodes=2, interconnect="fast", **keys)
         assert_accepted(api_server, folder)
+
+
+def test_the_schema_for_patches_is_current(api_server):
+    assert_current(ROOT / "schemas/vendors/k8s.json", vendor_schemas.kubernetes(api_server))

@@ -8,7 +8,7 @@ code-not-run: {severity: warning, job: "ship_code: true\nworkdir: /app", files: 
 code-link: {job: "ship_code: true\n# data is a link to /mnt/data", links: {data: /mnt/data}}
 code-too-large: {job: "ship_code: true\n# model.pt has 7 MB", sizes: {model.pt: 7000000}}
 requirement: {job: "requirements: [torch=2.4]"}
-requirements-first: {severity: warning, job: "requirements: [numpy]\nsetup: conda activate train"}
+requirements-first: {severity: warning, job: "requirements: [numpy]\nsetup: . venv/bin/activate"}
 code-not-shipped: {severity: warning, job: "code: ."}
 command-starts-with-flag: {job: "command: |\n  python train.py\n  --lr 3e-4"}
 credential-in-env: {severity: warning, job: "env:\n  DB_PASSWORD: correct-horse"}
@@ -133,3 +133,11 @@ other-platform: {severity: warning, target: vertex, job: "env: {FI_PROVIDER: efa
 queue-unsupported: {severity: warning, job: "framework: ray\nnodes: '2:4'\nk8s: {queue: research}"}
 secret-identity: {severity: warning, target: vertex, job: "secrets: {HF_TOKEN: hf}"}
 timeout-too-long: {severity: warning, target: azureml, job: "timeout: 30d"}
+deepspeed-setting: {severity: warning, job: "framework: deepspeed\ndeepspeed:\n  config:\n    train_batch_size: auto\n    zero_optimization: {overlap_com: true}"}
+launcher-options: {severity: warning, job: "framework: custom\nnodes: 2\ncommand: torchrun --standalone train.py"}
+patch-contradicts: {severity: warning, job: "nodes: 2\nk8s:\n  patch: {spec: {parallelism: 1}}"}
+patch-field: {severity: warning, job: "k8s:\n  patch: {spec: {ttlSecondsAfterFinish: 60}}"}
+program-arguments: {severity: warning, job: "args: {epoch-count: 3}", files: {train.py: "import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument('--epoch_count')\nparser.parse_args()"}}
+shared-output: {severity: warning, job: "args: {lr: 1, output_dir: /ckpt/sft}\nsweep: {args.lr: [1, 2]}"}
+size-mismatch: {severity: warning, job: "nodes: 2\nargs: {trainer.num_nodes: 4}"}
+stack-setting: {severity: warning, job: "setup: conda activate train"}

@@ -2,13 +2,15 @@
 
 Without --target, a job is checked for its own `targets` or the project's. Without files, all of
 the project's jobs are checked. In a project, a shared file stands for the jobs that use it, and
-other files are passed over.
+other files are passed over. A Python script stands for the jobs that start it.
 """
 
 from __future__ import annotations
 
 import argparse
+import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from dcompile.cli import options
@@ -16,7 +18,7 @@ from dcompile.cli.output import FORMATS, UsageError
 from dcompile.config.project import FILE_NAME
 from dcompile.diagnostics.display import CompileError, Diagnostic, has_errors
 from dcompile.diagnostics.wording import counted, listing
-from dcompile.project.batch import Batch
+from dcompile.project.batch import Batch, Result
 from dcompile.project.select import jobs_for
 
 EXAMPLE = "dcompile check job.yaml --target vertex --target k8s --strict"
@@ -56,7 +58,11 @@ def _check(args: argparse.Namespace) -> tuple[list[Diagnostic], str]:
             raise UsageError("give job files, or run it in a project that has a dcompile.yaml")
         files = [project.root / FILE_NAME]
     batch = Batch(compiler, overrides, args.target, multirun=args.multirun, keep_files=False)
+    batch.finds_scripts = not all(file.name == FILE_NAME for file in files)
     results, skipped = jobs_for(batch, files)
+    diagnostics = batch.diagnostics(results)
+    if os.environ.get("PRE_COMMIT"):
+        diagnostics = _failing_for_scripts(diagnostics, results, files)
     targets = list(dict.fromkeys(name for result in results for name in result.targets))
     scope = (
         f" for {listing(targets, 'and')}"
@@ -64,4 +70,14 @@ def _check(args: argparse.Namespace) -> tuple[list[Diagnostic], str]:
         else " for no platform (see --target)" * bool(results)
     )
     scope += f", and passed over {counted(skipped, 'other file')}" if skipped else ""
-    return batch.diagnostics(results), counted(len(results), "job") + scope
+    return diagnostics, counted(len(results), "job") + scope
+
+
+def _failing_for_scripts(
+    diagnostics: list[Diagnostic], results: list[Result], files: list[Path]
+) -> list[Diagnostic]:
+    """Make errors of what the given scripts refuse: pre-commit hides a hook that passes."""
+    scripts = {file for file in files if file.suffix == ".py"}
+    starting = (result for result in results if not scripts.isdisjoint(result.reads))
+    refused = [d for each in starting for d in each.diagnostics if d.rule == "program-arguments"]
+    return [replace(each, severity="error") if each in refused else each for each in diagnostics]

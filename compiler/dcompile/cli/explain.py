@@ -1,7 +1,8 @@
 """Show each final value with the line that set it, and what it overrode.
 
-For each target, also show the machine and why it was picked, the nodes and their ranks, and what
-each node runs. Without --target, the job's own targets are shown.
+Say whether the arguments were checked against the script. For each target, also show the machine
+and why it was picked, the nodes and their ranks, and what each node runs. Without --target, the
+job's own targets are shown.
 """
 
 from __future__ import annotations
@@ -42,7 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     path, overrides = options.one_job(args.words)
-    outcome = options.compiler_for(args).compile(path, overrides, args.target)
+    compiler = options.compiler_for(args)
+    outcome = compiler.compile(path, overrides, args.target)
     report(outcome.diagnostics)
     if has_errors(outcome.diagnostics) or not outcome.loaded:
         return 1
@@ -51,6 +53,9 @@ def run(args: argparse.Namespace) -> int:
     job, secrets = outcome.loaded.job, composed.secrets
     if job and job.requirements:
         secrets = [*secrets, *credentials_in([line.text for line in job.requirements.lines])]
+    views = [plan.job for plan in outcome.plans.values()] or filter(None, [job])
+    for line in dict.fromkeys(line for view in views for line in compiler.scripts.explain(view)):
+        print(f"\nprogram: {printable(masked(line, secrets))}")
     if job and job.snapshot:
         print()
         print_heading(f"code: {job.snapshot.summary}")

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dcompile.diagnostics.problems import Key, Problem
-from dcompile.diagnostics.wording import counted, shown
+from dcompile.diagnostics.wording import closest, counted, shown
 from dcompile.frameworks import processes_per_node
 from dcompile.job import GPU, Job
+from dcompile.manifest.vendor_schema import Vendor
 from dcompile.plan import Plan
 from dcompile.shell.script import Step
 from dcompile.shell.words import quote
@@ -45,6 +46,7 @@ def check(job: Job, plan: Plan | None) -> Iterator[Problem]:
     if not isinstance(config, dict):
         return
     yield from _settings(config)
+    yield from _against_its_models(config)
     invalid = [name for name in (_BATCH, _MICRO, _STEPS) if not _is_size(config.get(name, "auto"))]
     for name in invalid:
         message = f'{name} must be a whole number above 0, or "auto"'
@@ -96,6 +98,26 @@ def _settings(config: Mapping[str, Any]) -> Iterator[Problem]:
         if name in config:
             message = f"current releases of DeepSpeed refuse the key {name}"
             yield Problem("deepspeed-config", (*_CONFIG, name), message, "remove it", at_key=True)
+
+
+def _against_its_models(config: Mapping[str, Any]) -> Iterator[Problem]:
+    """Warn of what one release of DeepSpeed refuses or ignores. The image's may be another."""
+    vendor = Vendor("deepspeed", "deepspeed-setting", "deepspeed-setting")
+    sections = vendor.properties(vendor.definitions["config"])
+    for name, value in config.items():
+        if name in sections and isinstance(value, dict):
+            yield from vendor.check(_without_auto(value), sections[name], (*_CONFIG, name))
+        # Programs keep keys of their own at the top, so only a near miss is reported.
+        elif name not in sections and (guess := closest(str(name), sections, cutoff=0.88)):
+            message = f"DeepSpeed ignores the key {shown(str(name))}"
+            hint = f"did you mean {guess}?"
+            yield Problem("deepspeed-setting", (*_CONFIG, name), message, hint, at_key=True)
+
+
+def _without_auto(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_auto(item) for name, item in value.items()}
+    return None if value == "auto" else value
 
 
 def _batch(config: Mapping[str, Any], world: int, model_parallel: int) -> Problem | None:

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from itertools import islice
 from pathlib import Path
@@ -18,6 +18,7 @@ from dcompile.config.load import Loaded, load_composed
 from dcompile.diagnostics.display import Diagnostic, display_path, in_order
 from dcompile.diagnostics.problems import Problem
 from dcompile.pipeline import Compiler
+from dcompile.program.outputs import Output, outputs_of
 
 # Below this, starting more processes costs more than it saves.
 _WORTH_FORKING = 1500
@@ -54,6 +55,8 @@ class Result(NamedTuple):
     files: dict[str, dict[str, str]]
     reads: tuple[Path, ...]
     kind: FileKind
+    # Where it writes, if it is one of a sweep.
+    outputs: tuple[Output, ...] = ()
 
 
 @dataclass(eq=False, repr=False)
@@ -66,6 +69,8 @@ class Batch:
     output: Path | None = None
     multirun: bool = False
     keep_files: bool = True
+    # Whether a result's `reads` has its scripts too.
+    finds_scripts: bool = False
     progress: Callable[[int, int], None] = field(default=lambda done, total: None)
 
     def compile(self, paths: Sequence[Path]) -> list[Result]:
@@ -121,6 +126,10 @@ class Batch:
         name = loaded.job.name if loaded.job and ("name",) not in composed.invalid_keys else None
         sources = (*composed.layers, *(p.place.source for p in composed.problems if p.place))
         reads = tuple(source.path for source in sources if source.path and source.path != path)
+        if loaded.job and self.finds_scripts:
+            reads += tuple(self.compiler.scripts.files_of(loaded.job))
+        is_wanted = of > 1 and "shared-output" not in loaded.ignore
+        outputs = outputs_of(loaded.job, outcome.targets) if loaded.job and is_wanted else ()
         files = outcome.files if self.keep_files else {}
         return Result(
             path,
@@ -132,16 +141,30 @@ class Batch:
             files,
             reads,
             _file_kind(composed),
+            tuple(dict.fromkeys(outputs)),
         )
 
     def diagnostics(self, results: Sequence[Result]) -> list[Diagnostic]:
         """Return all diagnostics in order. A fault in a shared file is listed once."""
         found = [diagnostic for result in results for diagnostic in result.diagnostics]
-        return in_order([*found, *self._duplicate_names(results)])
+        return in_order([*found, *self._duplicate_names(results), *self._shared_outputs(results)])
 
     def composed(self, result: Result) -> Composed:
         variants = self.compiler.workspace.variants(result.path, self.overrides, self.multirun)
         return variants.compose(result.point)
+
+    def _shared_outputs(self, results: Sequence[Result]) -> Iterator[Diagnostic]:
+        first: dict[tuple[Path, Output], Result] = {}
+        clashes: dict[object, tuple[Result, Result, Output]] = {}
+        for result in results:
+            for output in result.outputs:
+                if (other := first.setdefault((result.path, output), result)) is not result:
+                    clashes.setdefault((result.path, output.key), (other, result, output))
+        for other, result, output in clashes.values():
+            message = f"{other.name} and {result.name} would both write to {output.text}"
+            problem = Problem("shared-output", output.key, message, "put ${name} in the path")
+            for found in self.composed(result).diagnose([problem]):
+                yield replace(found, severity="error") if self.compiler.strict else found
 
     def _duplicate_names(self, results: Sequence[Result]) -> Iterator[Diagnostic]:
         """Report jobs of one name, which would overwrite each other here and on the platform."""

@@ -72,9 +72,23 @@ def _alone(batch: Batch, files: Sequence[Path], given: int) -> list[Result]:
 
     One file that a person names is meant as a job, but a hook or a glob names any kind of file.
     """
+    if scripts := [file for file in files if file.suffix == ".py"]:
+        others = [file for file in files if file.suffix != ".py"]
+        near = [file for file in _near(scripts) if file not in others and job_keys(file)]
+        found = whole_jobs(batch.compile(near), None, ())
+        starting = [result for result in found if not set(scripts).isdisjoint(result.reads)]
+        return [*(_alone(batch, others, given) if others else ()), *starting]
     if given == 1 and not os.environ.get("PRE_COMMIT"):
         return batch.compile(files)
     return whole_jobs(batch.compile([file for file in files if job_keys(file)]), None, ())
+
+
+def _near(scripts: Sequence[Path]) -> list[Path]:
+    """Return the YAML files in or just under each folder from a script's up to the working one."""
+    folders = {script.parent for script in scripts}
+    folders |= {up for s in scripts for up in s.parents if up.is_relative_to(Path.cwd())}
+    patterns = ("*.yaml", "*.yml", "*/*.yaml", "*/*.yml")
+    return sorted({file for folder in folders for each in patterns for file in folder.glob(each)})
 
 
 def _in_project(batch: Batch, project: Project, files: Sequence[Path]) -> list[Result]:
@@ -107,7 +121,7 @@ def _stands_for_all(project: Project | None, file: Path) -> bool:
 def job_keys(file: Path) -> set[str]:
     """Return those of `command` and `defaults` that the file seems to set."""
     try:
-        text = read_source(file).text
+        text = "" if file.suffix == ".py" else read_source(file).text
     except Refusal:
         return set()
     on_one_line = text.startswith("{") and "\n" not in text.strip()

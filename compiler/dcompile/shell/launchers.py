@@ -57,6 +57,14 @@ def launcher_in(words: Sequence[str], depth: int = 0) -> str | None:
     return _wrapped(words, names, depth) if names[0] in _WRAPPERS else None
 
 
+def runs_a_program(words: Sequence[str], launcher: bool = False) -> bool:
+    """Return whether the command is Python, a launcher or a wrapper, or else just a launcher."""
+    name = words[0].rpartition("/")[2]
+    if launcher or not (PYTHON.fullmatch(name) or name in _WRAPPERS):
+        return not shell_script_in(words) and launcher_in(words) is not None
+    return name not in _MANAGERS or "".join(words[1:2]) in _RUNNING
+
+
 def starts_launcher(words: Sequence[str], depth: int = 0) -> bool | None:
     """Return whether the command really launches processes, or None if that is uncertain.
 

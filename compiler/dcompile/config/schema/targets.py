@@ -28,6 +28,8 @@ class TargetTable(NamedTuple):
     synonyms: Mapping[str, str] = MappingProxyType({})
     # A pattern for the environment variables that only this platform sets.
     variables: str | None = None
+    # By a field's name in its manifest, the job's key that decides it, and that no patch should.
+    decided: Mapping[str, str] = MappingProxyType({})
     # Whether the manifests of several jobs can be printed as one YAML stream.
     one_stream: bool = False
     # What messages call its manifest.

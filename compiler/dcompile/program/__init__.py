@@ -1,0 +1,28 @@
+"""Check a job against the program that it starts. No finding changes the output."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dcompile.diagnostics.problems import Problem
+from dcompile.job import Job
+from dcompile.plan import Plan
+from dcompile.program import environment, launcher_options, stacks
+from dcompile.program.calls import calls_of
+from dcompile.program.scripts import Scripts
+
+__all__ = ["Scripts", "check"]
+
+
+def check(job: Job, plan: Plan | None, scripts: Scripts) -> Iterator[Problem]:
+    """Yield what is wrong inside the command of the job, and of each role."""
+    job = plan.job if plan else job
+    shape = stacks.shape_of(job, plan)
+    for each in (job, *(role.job for role in job.roles.values())):
+        found = list(environment.check(each, plan))
+        for call in calls_of(each):
+            found += scripts.check(each, call)
+            found += stacks.check(each, call, shape) if each is job else ()
+            found += launcher_options.check(each, call, shape) if each is job else ()
+        yield from (replace(problem, scope=each.scope) for problem in found)

@@ -1,0 +1,154 @@
+"""Read a closed argparse parser: one parser, with literal flags, that nothing else is handed."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from dcompile.program.interface import (
+    COMPUTED,
+    MANY,
+    Parameter,
+    Parser,
+    Tree,
+    Unchecked,
+    choices_of,
+    keywords,
+    literal,
+    parser_of,
+    texts,
+)
+
+CONSTRUCTOR = "argparse.ArgumentParser"
+_PLAIN = "prog usage description epilog formatter_class argument_default add_help allow_abbrev"
+_GROUPS = ("add_argument_group", "add_mutually_exclusive_group")
+_HARMLESS = "set_defaults get_default error exit print_help print_usage format_help format_usage"
+_SWITCHES = ("store_true", "store_false", "store_const", "append_const", "count", "help", "version")
+_COUNTS = {None: (1, 1), "?": (0, 1), "*": (0, MANY), "+": (1, MANY)}
+_BRANCHES = (ast.If, ast.For, ast.While, ast.Try, ast.IfExp, ast.BoolOp, ast.Match)
+
+
+def read(tree: Tree) -> Parser:
+    made, *others = tree.calls(CONSTRUCTOR)
+    named = keywords(made)
+    if others:
+        raise Unchecked("it makes several parsers")
+    if unusual := sorted(named.keys() - set(_PLAIN.split())) or (made.args[3:] and ["parents"]):
+        raise Unchecked(f"its parser is given {unusual[0]}")
+    calls = sorted(set(_method_calls(tree, made, set())), key=lambda each: each[1].lineno)
+    _check_parsing(tree, [call for method, call in calls if method == "parse_args"])
+    parameters = [_parameter(tree, call, made) for name, call in calls if name == "add_argument"]
+    helps, abbreviates = (literal(named.get(name), True) for name in ("add_help", "allow_abbrev"))
+    if helps:
+        parameters.append(Parameter("--help", ("-h", "--help"), tree.place(made), 0, 0))
+    return parser_of("argparse", tree.place(made), parameters, bool(abbreviates))
+
+
+def _method_calls(
+    tree: Tree, node: ast.expr, seen: set[tuple[str, ast.AST]]
+) -> Iterator[tuple[str, ast.Call]]:
+    """Follow an expression that is the parser or a group, and yield each method called on it."""
+    parent, scope = tree.parents[node], tree.scope(node)
+    if isinstance(parent, ast.Attribute) and (call := tree.call_of(parent)):
+        if parent.attr in _GROUPS:
+            yield from _method_calls(tree, call, seen)
+        elif parent.attr in ("add_argument", "parse_args"):
+            yield parent.attr, call
+        elif parent.attr not in _HARMLESS.split():
+            raise Unchecked(f"it calls {parent.attr}")
+    elif name := _assigned(parent):
+        yield from _calls_on_name(tree, name, scope, seen)
+    elif isinstance(parent, ast.Return) and isinstance(scope, ast.FunctionDef):
+        for use in tree.uses(scope.name):
+            if not (call := tree.call_of(use)):
+                raise Unchecked(f"line {use.lineno} hands its parser on")
+            yield from _method_calls(tree, call, seen)
+    elif not isinstance(parent, ast.Expr):
+        raise Unchecked(f"line {node.lineno} hands its parser on")
+
+
+def _assigned(statement: ast.AST) -> str | None:
+    first = statement.target if isinstance(statement, ast.AnnAssign) else None
+    if isinstance(statement, ast.Assign) and len(statement.targets) == 1:
+        return statement.targets[0].id if isinstance(statement.targets[0], ast.Name) else None
+    return first.id if isinstance(first, ast.Name) else None
+
+
+def _calls_on_name(
+    tree: Tree, name: str, scope: ast.AST, seen: set[tuple[str, ast.AST]]
+) -> Iterator[tuple[str, ast.Call]]:
+    if (name, scope) in seen:
+        return
+    seen.add((name, scope))
+    is_global = any(
+        isinstance(n, ast.Global | ast.Nonlocal) and name in n.names for n in tree.nodes
+    )
+    if is_global or isinstance(scope, ast.ClassDef):
+        raise Unchecked(f"it shares its parser as {name}")
+    uses = tree.uses(name, scope)
+    stored = [tree.parents[use] for use in uses if not isinstance(use.ctx, ast.Load)]
+    for use in uses:
+        yield from _method_calls(tree, use, seen) if isinstance(use.ctx, ast.Load) else ()
+    # Scripts often give one name to each of their groups in turn.
+    if len(stored) > 1 and not all(any(g in ast.dump(s) for g in _GROUPS) for s in stored):
+        raise Unchecked(f"it assigns {name} more than once")
+
+
+def _check_parsing(tree: Tree, calls: list[ast.Call]) -> None:
+    """Raise Unchecked unless the script parses its own command line."""
+    if not any(map(tree.is_reached, calls)):
+        raise Unchecked("its top level does not lead to parse_args")
+    for call in calls:
+        if any(isinstance(each, ast.Try) and each.handlers for each in tree.above(call)):
+            raise Unchecked("it may catch the parser's errors")
+        given, scope = [*call.args[:1], keywords(call).get("args")][0], tree.scope(call)
+        if given is None or ast.unparse(given) in ("None", "sys.argv[1:]"):
+            continue
+        # As in `def main(argv=None)`, where nothing passes or sets argv.
+        is_parameter = isinstance(given, ast.Name) and isinstance(scope, ast.FunctionDef)
+        if not (is_parameter and _is_left_none(tree, ast.unparse(given), scope)):
+            raise Unchecked("it parses a list of its own")
+
+
+def _is_left_none(tree: Tree, name: str, function: ast.AST) -> bool:
+    assert isinstance(function, ast.FunctionDef)
+    defaults = zip(reversed(function.args.args), reversed(function.args.defaults), strict=False)
+    return (
+        any(arg.arg == name and literal(default) is None for arg, default in defaults)
+        and all(isinstance(use.ctx, ast.Load) for use in tree.uses(name, function))
+        and tree.is_run_bare(function.name)
+    )
+
+
+def _parameter(tree: Tree, call: ast.Call, made: ast.Call) -> Parameter:
+    named, names = keywords(call), texts(call.args)
+    flags = names if names and names[0].startswith("-") else ()
+    action, count = literal(named.get("action"), "store"), literal(named.get("nargs"))
+    if tree.dotted(named.get("action")) == "argparse.BooleanOptionalAction":
+        action, flags = "store_true", (*flags, *(f"--no-{f[2:]}" for f in flags if f[:2] == "--"))
+    if action in _SWITCHES:
+        count = 0
+    elif action not in ("store", "append", "extend"):
+        raise Unchecked(f"line {call.lineno} has an action of its own")
+    if not (isinstance(count, int) or count in tuple(_COUNTS)):
+        raise Unchecked(f"line {call.lineno} may take any words")
+    around = set(tree.above(made))
+    always = tree.scope(call) is tree.scope(made) and not any(
+        isinstance(each, _BRANCHES) and each not in around for each in tree.above(call)
+    )
+    if not (names and (flags or always)) or not isinstance(tree.parents[call], ast.Expr):
+        raise Unchecked(f"line {call.lineno} adds an argument that may change")
+    kind = tree.dotted(named["type"]) if "type" in named else "str"
+    least, most = (count, count) if isinstance(count, int) else _COUNTS[count]
+    required = literal(named.get("required"))
+    return Parameter(
+        max(names, key=len),
+        flags,
+        tree.place(call),
+        least,
+        most,
+        required is not COMPUTED and bool(required),
+        kind if kind in ("int", "float", "str", "bool") else None,
+        choices_of(named.get("choices")),
+        always,
+    )

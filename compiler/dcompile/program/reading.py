@@ -1,0 +1,87 @@
+"""Parse one script, and choose the reader for the library that takes its arguments."""
+
+from __future__ import annotations
+
+import ast
+import importlib.util
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+from dcompile.config.compose.files import SearchPath
+from dcompile.diagnostics.positions import Source
+from dcompile.diagnostics.problems import Problem, Refusal
+from dcompile.program import arguments, hydra_app, read_argparse, read_click, read_typer
+from dcompile.program.calls import Call
+from dcompile.program.hydra_app import HydraApp
+from dcompile.program.interface import Parser, Tree, Unchecked
+
+_LARGEST = 512 * 1024
+
+
+class Script:
+    """A script with the arguments that it takes, or the reason why those are not known."""
+
+    def __init__(self, path: Path, roots: tuple[Path, ...]) -> None:
+        self.path = path
+        self._takes: Parser | HydraApp | str
+        try:
+            self._takes = _interface(_parse(path, roots), roots)
+        except Unchecked as why:
+            self._takes = str(why)
+        except RecursionError:
+            self._takes = "it nests too deeply"
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, *(self._takes.files if isinstance(self._takes, HydraApp) else ())]
+
+    def check(self, call: Call) -> tuple[list[Problem], str]:
+        """Return what is wrong with the call's arguments, and words on whether that is known."""
+        takes, script = self._takes, call.words[call.at]
+        if isinstance(takes, str):
+            return [], f"is not checked: {takes}"
+        try:
+            if isinstance(takes, HydraApp):
+                return takes.check(script, call.arguments), "is checked against its Hydra config"
+        except Unchecked as why:
+            return [], f"is not checked: {why}"
+        except Refusal as refused:
+            return [], f"is not checked: in its config, {refused.problem.message}"
+        summary = f"is checked against its {takes.library} arguments"
+        return arguments.check(takes, script, call.arguments), summary
+
+
+def _parse(path: Path, roots: tuple[Path, ...]) -> Tree:
+    if not SearchPath((), roots, {}).allows(path):
+        raise Unchecked("it is outside the project")
+    try:
+        if path.stat().st_size > _LARGEST:
+            raise Unchecked("it is larger than 512 KiB")
+        text = importlib.util.decode_source(path.read_bytes())
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return Tree(Source(path, text), ast.parse(text))
+    except (OSError, SyntaxError, ValueError, LookupError, MemoryError):
+        raise Unchecked("this Python cannot read it") from None
+
+
+def _interface(tree: Tree, roots: tuple[Path, ...]) -> Parser | HydraApp:
+    for node in tree.nodes:
+        if isinstance(node, ast.Attribute | ast.Name) and tree.dotted(node) == "sys.argv":
+            parent = tree.parents[node]
+            is_read = isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Load)
+            if not (is_read and ast.unparse(parent) in ("sys.argv[0]", "sys.argv[1:]")):
+                raise Unchecked(f"line {node.lineno} uses sys.argv")
+    readers: dict[tuple[str, ...], Callable[[Tree], Parser | HydraApp]] = {
+        (read_argparse.CONSTRUCTOR,): read_argparse.read,
+        (read_click.CONSTRUCTOR,): read_click.read,
+        read_typer.CONSTRUCTORS: read_typer.read,
+        (hydra_app.CONSTRUCTOR,): lambda tree: HydraApp(tree, roots),
+    }
+    used = [read for names, read in readers.items() if tree.calls(*names)]
+    if len(used) > 1:
+        raise Unchecked("it uses several libraries for its arguments")
+    if not used:
+        raise Unchecked("it does not declare its arguments with argparse, click, typer or Hydra")
+    return used[0](tree)

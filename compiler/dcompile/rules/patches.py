@@ -1,0 +1,104 @@
+"""Check a job's patches against the platform's own schema, and against the job."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from dcompile.config.schema.targets import target_tables
+from dcompile.diagnostics.problems import Key, Problem
+from dcompile.job import GPU, Job
+from dcompile.manifest.bundle import Bundle
+from dcompile.manifest.patch import dict_at, patches_in, read_yaml
+from dcompile.manifest.vendor_schema import Schema, Vendor
+from dcompile.plan import Plan
+
+# A patch that changes one of these makes another kind of document, with other keys.
+_IDENTITY = ("apiVersion", "kind", "type")
+
+
+def check(plan: Plan, rendered: Bundle, patched: Bundle) -> Iterator[Problem]:
+    target = plan.capabilities.name
+    vendor, decided = Vendor(target, "patch-field", "patch"), target_tables()[target].decided
+    for job in (plan.job, *(role.job for role in plan.job.roles.values())):
+        for name, patch in patches_in(job.section(target)).items():
+            if name != "patch" and patch:
+                found = [*_fields(vendor, vendor.definitions[name], patch, (target, name))]
+                found += _gpus(job, decided, patch, (target, name))
+                yield from (replace(problem, scope=job.scope) for problem in found)
+    if not (patch := plan.job.section(target).get("patch")):
+        return
+    index = next(index for index, each in enumerate(rendered.documents) if each.patch)
+    old, new = (read_yaml(bundle.documents[index].text) for bundle in (rendered, patched))
+    if all(old.get(name) == dict_at(new).get(name) for name in _IDENTITY):
+        schema = vendor.definitions[old.get("kind", "patch")]
+        yield from _fields(vendor, schema, patch, (target, "patch"))
+    for path, was, now in _changes(old, new, ()):
+        if path[-1] in decided and now is not None:
+            key = (target, "patch", *_place_in(patch, path))
+            yield _contradiction(key, path[-1], was, now, decided)
+
+
+def _fields(vendor: Vendor, schema: Schema, patch: Any, key: Key) -> Iterator[Problem]:
+    if isinstance(patch, dict):
+        yield from vendor.check(_without_nulls(patch), schema, key)
+        return
+    for index, operation in enumerate(patch):
+        if operation["op"] in ("remove", "test"):
+            continue
+        inner = vendor.at(schema, _steps(operation), (*key, index, "path"))
+        if isinstance(inner, Problem):
+            yield inner
+        elif operation["op"] in ("add", "replace"):
+            yield from vendor.check(operation["value"], inner, (*key, index, "value"))
+
+
+def _without_nulls(patch: Any) -> Any:
+    if not isinstance(patch, dict):
+        return patch
+    return {name: _without_nulls(value) for name, value in patch.items() if value is not None}
+
+
+def _steps(operation: Mapping[str, Any]) -> list[str]:
+    steps = str(operation["path"]).split("/")[1:]
+    return [step.replace("~1", "/").replace("~0", "~") for step in steps]
+
+
+def _changes(old: Any, new: Any, path: Key) -> Iterator[tuple[Key, Any, Any]]:
+    """Yield each value of the old document that the new one has changed in its place."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name, value in old.items():
+            yield from _changes(value, new.get(name), (*path, name))
+    elif isinstance(old, list) and isinstance(new, list):
+        for index, pair in enumerate(zip(old, new, strict=False)):
+            yield from _changes(*pair, (*path, index))
+    elif path and str(old) != str(new):
+        yield path, old, new
+
+
+def _place_in(patch: Any, path: Key) -> Key:
+    if isinstance(patch, dict):
+        return path
+    steps = list(map(str, path))
+    leading = (i for i, each in enumerate(patch) if steps[: len(_steps(each))] == _steps(each))
+    return tuple(leading)[-1:]
+
+
+def _gpus(job: Job, decided: Mapping[str, str], patch: Any, key: Key) -> Iterator[Problem]:
+    """Report another number of GPUs in the patch of a container."""
+    for name, now in dict_at(patch, "resources", "limits").items():
+        is_gpu = decided.get(name) == ".".join(map(str, GPU)) and now is not None
+        if is_gpu and job.resources.gpus and str(now) != str(job.resources.gpus):
+            at = (*key, "resources", "limits", name)
+            yield _contradiction(at, name, job.resources.gpus, now, decided)
+
+
+def _contradiction(
+    key: Key, name: str | int, was: object, now: object, decided: Mapping[str, str]
+) -> Problem:
+    own = decided[str(name)]
+    message = f"the patch makes {name} {now}, while the rest of the manifest is written for {was}"
+    return Problem(
+        "patch-contradicts", key, message, f"set {own} instead", (tuple(own.split(".")),)
+    )
