@@ -8,6 +8,7 @@ from tests.support.folder import ROOT
 from tests.support.generated import assert_current
 from tests.support.matrix import PLACES, frameworks_on, laden, plain
 from tests.support.operators import pod_templates
+from tests.support.vendor_values import disagreements, one_field_each
 
 KUBERNETES = [place for place in PLACES if place.startswith("k8s:")]
 
@@ -85,3 +86,16 @@ def test_a_fast_network(api_server, folder, provider, gpu):
 
 def test_the_schema_for_patches_is_current(api_server):
     assert_current(ROOT / "schemas/vendors/k8s.json", vendor_schemas.kubernetes(api_server))
+
+
+def test_the_api_server_refuses_the_fields_of_a_patch_that_are_reported(api_server):
+    def is_taken(patch):
+        container = {"name": "a", "image": "a", **patch}
+        pod = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "a"}}
+        pod["template"] = {"spec": {"containers": [container]}}
+        return api_server.dry_run(yaml.safe_dump(pod))[0]
+
+    assert is_taken({})
+    # Each costs a call of kubectl.
+    cases = [case for case in one_field_each("k8s", ["container_patch"], 2) if case[1]][::12]
+    assert disagreements(cases, is_taken) == []

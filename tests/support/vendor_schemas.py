@@ -5,11 +5,14 @@ A type admits whatever the vendor's parser converts, so that a value that it ref
 
 import collections
 import enum
+import functools
 import json
 import os
 import re
 import types
 import typing
+
+from tests.support.folder import wait_for
 
 NUMBER_AS_TEXT = r"^\s*[-+]?[0-9._]+([eE][-+]?[0-9]+)?\s*$"
 SWITCH_AS_TEXT = "^([Tt](rue|RUE)?|[Ff](alse|ALSE)?|[Yy](es|ES)?|[Nn][Oo]?|[Oo](n|N|ff|FF)|0|1)$"
@@ -198,6 +201,11 @@ KINDS = {
 def kubernetes(api_server):
     known, roots = {}, {}
 
+    def published(group, kinds):
+        """The server publishes a CRD's schema a moment after it accepts the CRD."""
+        ok, text = api_server.kubectl("get", f"--raw=/openapi/v3/apis/{group}")
+        return ok and all(f'.{kind}"' in text for kind in kinds) and text
+
     def convert(each):
         each = {**each["allOf"][0], **each} if "allOf" in each else each
         if "$ref" in each:
@@ -222,8 +230,7 @@ def kubernetes(api_server):
         return typed(each["type"]) | ({"enum": each["enum"]} if is_text else {})
 
     for group, kinds in KINDS.items():
-        ok, text = api_server.kubectl("get", f"--raw=/openapi/v3/apis/{group}")
-        assert ok, text
+        text = wait_for(functools.partial(published, group, kinds), pause=0.5)
         known |= json.loads(text)["components"]["schemas"]
         roots["container_patch"] = convert(known["io.k8s.api.core.v1.Container"])
         roots["pod_patch"] = convert(known["io.k8s.api.core.v1.PodTemplateSpec"])

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from dcompile.diagnostics.positions import Place, Source
+
+_Node = TypeVar("_Node", bound=ast.AST)
+_LEAVES = (ast.Name, ast.Constant)
 
 MANY = 10**9
 # What `literal` returns for an expression that has to be run.
@@ -66,16 +70,27 @@ class Tree:
 
     def __init__(self, source: Source, module: ast.Module) -> None:
         self.source, self.module = source, module
-        self.nodes = list(ast.walk(module))
-        self.parents = {child: node for node in self.nodes for child in ast.iter_child_nodes(node)}
-        self.names = [node for node in self.nodes if isinstance(node, ast.Name)]
-        self._imports: dict[str, str] = {}
-        for node in self.nodes:
-            if isinstance(node, ast.Import):
-                self._imports |= {each.asname: each.name for each in node.names if each.asname}
-            elif isinstance(node, ast.ImportFrom):
-                origin = "." * node.level + (node.module or "")
-                self._imports |= {a.asname or a.name: f"{origin}.{a.name}" for a in node.names}
+        self.parents: dict[ast.AST, ast.AST] = {}
+        self._by_kind: dict[type, list[Any]] = defaultdict(list)
+        # One pass of ast.walk would cost as much as this, and give no parents.
+        nodes: list[ast.AST] = [module]
+        for node in nodes:
+            self._by_kind[type(node)].append(node)
+            for value in () if type(node) in _LEAVES else vars(node).values():
+                for child in value if type(value) is list else (value,):
+                    if isinstance(child, ast.AST):
+                        self.parents[child] = node
+                        nodes.append(child)
+        self._imports = {
+            each.asname: each.name for n in self.all(ast.Import) for each in n.names if each.asname
+        }
+        for node in self.all(ast.ImportFrom):
+            origin = "." * node.level + (node.module or "")
+            self._imports |= {a.asname or a.name: f"{origin}.{a.name}" for a in node.names}
+        self._calls = [(self.dotted(call.func), call) for call in self.all(ast.Call)]
+
+    def all(self, kind: type[_Node]) -> list[_Node]:
+        return self._by_kind[kind]
 
     def dotted(self, node: ast.AST | None) -> str:
         """Return the full name of what an expression names, such as `argparse.ArgumentParser`."""
@@ -84,7 +99,7 @@ class Tree:
         return self._imports.get(node.id, node.id) if isinstance(node, ast.Name) else ""
 
     def calls(self, *names: str) -> list[ast.Call]:
-        return [n for n in self.nodes if isinstance(n, ast.Call) and self.dotted(n.func) in names]
+        return [call for name, call in self._calls if name in names]
 
     def above(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parents:
@@ -96,7 +111,7 @@ class Tree:
         return next((each for each in self.above(node) if isinstance(each, kinds)), self.module)
 
     def uses(self, name: str, scope: ast.AST | None = None) -> list[ast.Name]:
-        found = (node for node in self.names if node.id == name)
+        found = (node for node in self.all(ast.Name) if node.id == name)
         return [node for node in found if scope is None or scope in self.above(node)]
 
     def call_of(self, node: ast.AST) -> ast.Call | None:

@@ -80,10 +80,8 @@ def _calls_on_name(
     if (name, scope) in seen:
         return
     seen.add((name, scope))
-    is_global = any(
-        isinstance(n, ast.Global | ast.Nonlocal) and name in n.names for n in tree.nodes
-    )
-    if is_global or isinstance(scope, ast.ClassDef):
+    shared = [*(n.names for n in tree.all(ast.Global)), *(n.names for n in tree.all(ast.Nonlocal))]
+    if any(name in names for names in shared) or isinstance(scope, ast.ClassDef):
         raise Unchecked(f"it shares its parser as {name}")
     uses = tree.uses(name, scope)
     stored = [tree.parents[use] for use in uses if not isinstance(use.ctx, ast.Load)]

@@ -67,8 +67,9 @@ def _parse(path: Path, roots: tuple[Path, ...]) -> Tree:
 
 
 def _interface(tree: Tree, roots: tuple[Path, ...]) -> Parser | HydraApp:
-    for node in tree.nodes:
-        if isinstance(node, ast.Attribute | ast.Name) and tree.dotted(node) == "sys.argv":
+    named: list[ast.expr] = [*tree.all(ast.Attribute), *tree.all(ast.Name)]
+    for node in named if "argv" in tree.source.text else ():
+        if tree.dotted(node) == "sys.argv":
             parent = tree.parents[node]
             is_read = isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Load)
             if not (is_read and ast.unparse(parent) in ("sys.argv[0]", "sys.argv[1:]")):

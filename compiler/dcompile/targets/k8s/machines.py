@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 
 from dcompile.diagnostics.problems import Problem, Refusal
 from dcompile.diagnostics.wording import listing
@@ -20,22 +21,27 @@ def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine 
     """Return the machine, with only the GPUs that the pod takes. None leaves it to the labels."""
     settings = job.section("k8s")
     provider, pin = settings.get("provider"), settings.get("instance_type")
-    rows = [row for each in ([provider] if provider else PROVIDERS) for row in catalogue.rows(each)]
-    if provider == "eks" and (stated := _stated_type(job) or "").startswith("ml."):
-        # HyperPod's name for the same machine.
-        rows += [row._replace(name=stated) for row in rows if f"ml.{row.name}" == stated]
-    cloud = Cloud((provider or "").upper() or "Kubernetes", rows, PIN)
+    cloud = _cloud(catalogue, provider, _stated_type(job))
     if job.interconnect == "fast":
         return _fast(job, cloud, problems)
     is_known = provider or pin
     if is_known and job.nodes > 1 and not job.interconnect and job.scope[:1] != ("roles",):
-        problems += _unused_fabric(job, cloud)
+        problems += _unused_fabric(job, catalogue)
     if pin:
         # On a cluster of one's own, the label may have any value.
         return _pinned(job, cloud, pin, problems if provider else [])
     if provider == "aks" and placement.model_to_select(job):
         return _smallest(job, cloud._replace(pin_key=PROVIDER))
     return None
+
+
+@lru_cache(maxsize=256)
+def _cloud(catalogue: Catalogue, provider: str | None, stated: str | None) -> Cloud:
+    rows = [row for each in ([provider] if provider else PROVIDERS) for row in catalogue.rows(each)]
+    if provider == "eks" and stated:
+        # HyperPod's name for the same machine.
+        rows += [row._replace(name=stated) for row in rows if f"ml.{row.name}" == stated]
+    return Cloud((provider or "").upper() or "Kubernetes", rows, PIN)
 
 
 def _stated_type(job: Job) -> str | None:
@@ -96,19 +102,32 @@ def _fast(job: Job, cloud: Cloud, problems: list[Problem]) -> Machine:
     )
 
 
-def _unused_fabric(job: Job, cloud: Cloud) -> list[Problem]:
+def _unused_fabric(job: Job, catalogue: Catalogue) -> list[Problem]:
     """Warn if every machine that the pods can fill has a fast network."""
-    pin, asked = _stated_type(job), job.resources.accelerator
-    model = placement.selected_model(job)
-    rows = [row for row in cloud.rows if row.name.lower() == pin.lower()] if pin else cloud.rows
-    rows = [
-        row
-        for row in rows
-        if row.gpus
-        and (row.fabric != "RDMA" or fabric.has_recipe(row))
-        and (not asked or row.gpus == asked.count)
-        and (pin or (model and row.pickable and has_model(row, model)))
-    ]
+    provider, model = job.section("k8s").get("provider"), placement.selected_model(job)
+    rows = _filled(catalogue, provider, _stated_type(job), job.resources.accelerator, model)
     if not rows or not all(row.fabric for row in rows) or fabrics.is_wired_by_hand(job, "k8s"):
         return []
     return [unused(job, str(rows[0].fabric), listing(row.name for row in rows), (PIN, PROVIDER))]
+
+
+@lru_cache(maxsize=256)  # a project's jobs share their hardware
+def _filled(
+    catalogue: Catalogue,
+    provider: str | None,
+    pin: str | None,
+    asked: Accelerator | None,
+    model: str | None,
+) -> list[Machine]:
+    return [
+        row
+        for row in _cloud(catalogue, provider, pin).rows
+        if row.gpus
+        and (row.fabric != "RDMA" or fabric.has_recipe(row))
+        and (not asked or row.gpus == asked.count)
+        and (
+            row.name.lower() == pin.lower()
+            if pin
+            else model and row.pickable and has_model(row, model)
+        )
+    ]
