@@ -198,13 +198,14 @@ KINDS = {
 }
 
 
+def published(api_server, group, kinds):
+    """The server publishes a CRD's schema a moment after it accepts the CRD."""
+    ok, text = api_server.kubectl("get", f"--raw=/openapi/v3/apis/{group}")
+    return ok and all(f'.{kind}"' in text for kind in kinds) and text
+
+
 def kubernetes(api_server):
     known, roots = {}, {}
-
-    def published(group, kinds):
-        """The server publishes a CRD's schema a moment after it accepts the CRD."""
-        ok, text = api_server.kubectl("get", f"--raw=/openapi/v3/apis/{group}")
-        return ok and all(f'.{kind}"' in text for kind in kinds) and text
 
     def convert(each):
         each = {**each["allOf"][0], **each} if "allOf" in each else each
@@ -230,7 +231,7 @@ def kubernetes(api_server):
         return typed(each["type"]) | ({"enum": each["enum"]} if is_text else {})
 
     for group, kinds in KINDS.items():
-        text = wait_for(functools.partial(published, group, kinds), pause=0.5)
+        text = wait_for(functools.partial(published, api_server, group, kinds), pause=0.5)
         known |= json.loads(text)["components"]["schemas"]
         roots["container_patch"] = convert(known["io.k8s.api.core.v1.Container"])
         roots["pod_patch"] = convert(known["io.k8s.api.core.v1.PodTemplateSpec"])
