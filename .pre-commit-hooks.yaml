@@ -8,24 +8,11 @@
 
 - id: dcompile-build
   name: dcompile build
-  description: Render the project, and fail until the rendered files are staged.
+  description: Render the changed jobs of each project, and fail until the rendered files are staged.
   language: python
-  # pre-commit notices changes to tracked files only, so the script looks for new ones.
-  entry: |
-    sh -c '
-    dcompile build "$@" || exit
-    files() { git -c core.quotePath=false ls-files "$@"; }
-    files --cached --others --exclude-standard ":(glob)**/.dcompile-files" |
-      while read -r list; do
-        output=${list%.dcompile-files}
-        files --others -- ":(literal)${output:-.}" | while read -r file; do
-          if [ "$file" = "$list" ] || grep -qFx -e "${file#"$output"}" "$list"; then
-            echo "not staged: $file"
-          fi
-        done
-      done | { ! grep .; }
-    ' sh
-  pass_filenames: false
+  entry: dcompile build --hook
+  exclude: ^- # such a name would be read as an option; the hook asks git for the staged files too
+  require_serial: true
   always_run: true # no file is passed for a deleted job
   stages: [pre-commit, pre-merge-commit, manual]
   minimum_pre_commit_version: 3.2.0

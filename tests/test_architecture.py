@@ -153,11 +153,11 @@ def test_a_bundle_holds_the_submit_command_and_the_uploads(folder, target, argv)
     assert [upload.source for upload in bundle.uploads] == [folder.path] * (target == "azureml")
 
 
-def test_a_catalogue_may_state_a_machines_fabric_adapters_and_price():
+def test_a_catalogue_may_state_a_machines_fabric_and_adapters():
     known, unknown = read_rows(
-        "name,cpus,memory_gib,gpu,counts,accelerator,status,ends,fabric,adapters,price\n"
-        "big,96,1024,H200,8,,,,efa,32,63.5\n"
-        "small,4,16,,,,,,,,\n"
+        "name,cpus,memory_gib,gpu,counts,accelerator,status,ends,fabric,adapters\n"
+        "big,96,1024,H200,8,,,,efa,32\n"
+        "small,4,16,,,,,,,\n"
     )
-    assert (known.gpus, known.fabric, known.adapters, known.price) == (8, "efa", 32, 63.5)
-    assert (unknown.gpus, unknown.fabric, unknown.adapters, unknown.price) == (0, None, None, None)
+    assert (known.gpus, known.fabric, known.adapters) == (8, "efa", 32)
+    assert (unknown.gpus, unknown.fabric, unknown.adapters) == (0, None, None)

@@ -3,10 +3,11 @@
 import os
 import shlex
 import shutil
+import subprocess
 
 import yaml
 
-from tests.support.folder import ROOT
+from tests.support.folder import ROOT, active_environment, commit_all
 
 EXAMPLE = ROOT / "examples/gitops"
 
@@ -38,3 +39,19 @@ def test_the_check_hook_would_pass_the_first_commit(folder):
     shutil.copytree(EXAMPLE, folder.path, dirs_exist_ok=True)
     status, _, err = folder.cli("check", "--strict", *map(str, folder.path.rglob("*.yaml")))
     assert status == 0, err
+
+
+def test_the_workflow_posts_the_plan(folder, tmp_path):
+    """`gh` is a stand-in that prints the comment."""
+    shutil.copytree(EXAMPLE, folder.path, dirs_exist_ok=True)
+    commit_all(folder.path)
+    folder.write({"conf/release.yaml": 'params: {tag: "1.5"}'})
+    folder.cli("build")
+    commit_all(folder.path)
+    workflow = yaml.safe_load((folder / ".github/workflows/ci.yaml").read_text("utf-8"))
+    steps = [step["run"] for step in workflow["jobs"]["plan"]["steps"][-2:]]
+    script = "\n".join(['gh() { cat "${@: -1}"; }', *steps])
+    env = active_environment(RUNNER_TEMP=str(tmp_path))
+    comment = subprocess.check_output(["bash", "-ec", script], env=env, text=True)
+    assert "4 to start, 1 to change, 4 to remove" in comment
+    assert "| change | k8s | prod/sft-prod-1 | 32 | 1,536 |" in comment

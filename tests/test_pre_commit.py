@@ -74,7 +74,7 @@ def test_deleting_a_job_removes_its_manifest(repository):
     assert "files were modified by this hook" in refusal()
     git("add", "rendered")
     assert refusal() == ""
-    assert git("ls-files", "rendered/k8s/sft-dev") == ""
+    assert git("ls-files", "rendered/k8s/dev/sft-dev") == ""
 
 
 def test_a_fault_in_a_fragment_is_reported_once(repository, monkeypatch):
@@ -108,10 +108,61 @@ def test_renaming_a_scripts_flag_is_caught(repository, monkeypatch):
     script = (
         "import argparse\np = argparse.ArgumentParser()\np.add_argument('--lr')\np.parse_args()"
     )
-    job = "name: extra\nimage: acme/train:1\ncommand: python train.py\nargs: {lr: 1}"
+    job = "name: extra\nimage: ghcr.io/acme/t:1\ncommand: python train.py\nargs: {lr: 1}"
+    job += "\nlabels: {stage: prod}"
     repository.write({"jobs/extra.yaml": job, "jobs/train.py": script})
     git("add", "--all")
     assert refusal() == ""
     repository.write({"jobs/train.py": script.replace("--lr", "--rate")})
     git("add", "--all")
     assert "jobs/extra.yaml:4:8: error: train.py has no flag '--lr'" in refusal()
+
+
+@pytest.fixture
+def monorepo(repository):
+    """Two projects in sub-folders, and none at the root."""
+    parts = ["conf", "jobs", "rendered", "dcompile.yaml", "policy.yaml"]
+    (repository / "ml/nlp").mkdir(parents=True)
+    git("mv", *parts, "ml/nlp")
+    repository.write({"vision team/dcompile.yaml": "targets: [k8s, slurm]"})
+    repository.job(file="vision team/jobs/a.yaml", name="a", slurm={"container": "apptainer"})
+    assert repository.cli("build", "-C", "vision team").status == 0
+    other = "name: Web Server\ncommand: [npm, start]\nports: [80]"
+    repository.write({"web/service.yaml": other, "ml/nlp/tools/service.yaml": other})
+    git("add", "--all")
+    assert refusal() == ""
+    return repository
+
+
+def test_the_hooks_find_every_project_of_a_monorepo(monorepo):
+    monorepo.job(file="vision team/jobs/b.yaml", name="b", targets=["k8s"])
+    git("rm", "ml/nlp/jobs/dev/sft.yaml")
+    git("add", "--all")
+    assert "not staged: vision team/rendered/k8s/b/manifest.yaml" in refusal()
+    git("add", "--all")
+    assert refusal() == ""
+    assert git("ls-files", "*/sft-dev/*") == ""
+    run = [sys.executable, "-m", "pre_commit", "run", "--all-files"]
+    assert subprocess.run(run, cwd=monorepo / "web").returncode == 0
+    assert git("status", "--short") == ""
+
+
+def test_the_hooks_hold_a_job_to_its_projects_policy(monorepo):
+    monorepo.write({"ml/nlp/jobs/extra.yaml": JOB + "image: other/train:1"})
+    monorepo.job(file="vision team/jobs/b.yaml", name="b", image="other/train:1", targets=["k8s"])
+    git("add", "--all")
+    breaches = [line for line in refusal().splitlines() if "[policy]" in line]
+    assert [line.partition(" ")[0] for line in breaches] == ["ml/nlp/jobs/extra.yaml:3:8:"] * 2
+
+
+def test_a_config_folder_stands_for_the_jobs_of_each_project_that_has_it(monorepo):
+    monorepo.write({"vision team/dcompile.yaml": "targets: [k8s]\nconfig_dirs: [../ml/nlp/conf]"})
+    monorepo.write({"vision team/jobs/a.yaml": JOB})
+    monorepo.cli("build", "-C", "vision team")
+    git("add", "--all")
+    assert refusal() == ""
+    monorepo.write({"ml/nlp/conf/hardware/l4.yaml": "# @package _global_\nresources: {gpu: T4}"})
+    git("add", "--all")
+    assert refusal()
+    changed = git("diff", "--name-only").splitlines()
+    assert {name.partition("/")[0] for name in changed} == {"ml", "vision team"}

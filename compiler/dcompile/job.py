@@ -131,6 +131,7 @@ class Job:
     command: str | tuple[str, ...]
     folder: Path  # the one that holds the job's file
     origin: str  # that file's name, relative to the project: the same on every machine
+    swept: tuple[str, ...] = ()  # `key=value` for each swept key, with credentials masked
     description: str | None = None
     image: str | None = None
     code: Path | None = None

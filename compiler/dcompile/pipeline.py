@@ -8,14 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dcompile import frameworks, program, rules
+from dcompile import frameworks, policy, program, rules
 from dcompile.config.compose.composed import Composed
 from dcompile.config.load import Loaded, load
 from dcompile.config.project import Project
 from dcompile.config.workspace import Workspace
 from dcompile.diagnostics.display import CompileError, Diagnostic, in_order
 from dcompile.diagnostics.problems import BadValue, Problem, Refusal
-from dcompile.diagnostics.rulebook import RULES
+from dcompile.diagnostics.rulebook import RULES, severity_of
 from dcompile.diagnostics.wording import closest, shown
 from dcompile.job import TARGET_OVERRIDES, Job
 from dcompile.machines.catalogue import Catalogue
@@ -23,11 +23,14 @@ from dcompile.manifest.bundle import Bundle
 from dcompile.manifest.files import files_of, with_patches
 from dcompile.plan import Plan
 from dcompile.planner import make_plan
+from dcompile.planner.overridden import overridden_keys
+from dcompile.planner.usage import Usage, usage_of
 from dcompile.rules import other_platform, patches, resources, shipping
 from dcompile.state import state_folder
 from dcompile.targets import Platform, known_target, target
 
 if TYPE_CHECKING:
+    from dcompile.config.policy import PolicyRule
     from dcompile.snapshot import Snapshot
 
 
@@ -44,6 +47,7 @@ class Outcome:
     plans: dict[str, Plan] = field(default_factory=dict)
     bundles: dict[str, Bundle] = field(default_factory=dict)
     files: dict[str, dict[str, str]] = field(default_factory=dict)
+    usage: dict[str, Usage] = field(default_factory=dict)  # only if the compiler `measures`
 
 
 @dataclass(eq=False, repr=False)
@@ -52,6 +56,9 @@ class Compiler:
 
     workspace: Workspace
     strict: bool = False
+    measures: bool = False
+    # The project that is being built. A dcompile.yaml among its jobs does not lift its policy.
+    project: Project | None = None
     _catalogues: dict[Project | None, Catalogue] = field(default_factory=dict)
     _snapshots: dict[tuple[Path, Project | None], Snapshot | BadValue] = field(default_factory=dict)
 
@@ -82,8 +89,13 @@ class Compiler:
         return self.compile_loaded(loaded, targets, output)
 
     def compile_loaded(
-        self, loaded: Loaded, targets: Sequence[str] | None = None, output: Path | None = None
+        self,
+        loaded: Loaded,
+        targets: Sequence[str] | None = None,
+        output: Path | None = None,
+        within: str = "",
     ) -> Outcome:
+        """`within` is the folder between the target's and the job's, under `output`."""
         names = tuple(dict.fromkeys(map(known_target, targets or loaded.targets)))
         found: list[Problem] = []
         loaded = self.with_snapshot(loaded, found)
@@ -95,9 +107,12 @@ class Compiler:
             found += [*resources.check(loaded.job), *resources.check_gpu_model(loaded.job)]
             found += frameworks.framework(loaded.job.framework).check(loaded.job, None)
             found += program.check(loaded.job, None, self.scripts)
+            found += policy.check(self._policy(loaded), policy.Subject(loaded.composed, loaded.job))
         is_valid = not _has_errors([*loaded.composed.problems, *found])
         for name in names if loaded.job else ():
-            problems = self._for_target(outcome, loaded, name, is_valid, output)
+            assert loaded.job
+            folder = output / name / within / loaded.job.name if output else Path.cwd()
+            problems = self._for_target(outcome, loaded, name, is_valid, folder)
             found += in_section(loaded, name, problems)
         outcome.diagnostics = self.diagnose(loaded, found)
         return outcome
@@ -146,36 +161,61 @@ class Compiler:
         return plan
 
     def _for_target(
-        self, outcome: Outcome, loaded: Loaded, name: str, is_valid: bool, output: Path | None
+        self, outcome: Outcome, loaded: Loaded, name: str, is_valid: bool, folder: Path
     ) -> list[Problem]:
+        assert loaded.job
+        writer, job = target(name), loaded.job.for_target(name)
+        plan, bundle, problems = self._render(job, name, loaded, is_valid, folder)
+        if bundle and hasattr(writer, "with_hash") and (hashed := writer.with_hash(job, bundle)):
+            plan, bundle, problems = self._render(hashed, name, loaded, is_valid, folder)
+        own_rules = self._policy(loaded)
+        if plan and (own_rules or self.measures):
+            overridden = overridden_keys(plan, bundle, folder) if bundle else []
+            usage = usage_of(plan, self.catalogue(loaded.project), overridden)
+            outcome.usage[name] = usage
+            subject = policy.Subject(loaded.composed, loaded.job, plan, usage, overridden)
+            problems += policy.check(own_rules, subject)
+        if plan and bundle and not _has_errors(problems):
+            outcome.plans[name], outcome.bundles[name] = plan, bundle
+            outcome.files[name] = files_of(bundle, plan.job)
+        return problems
+
+    def _render(
+        self, job: Job, name: str, loaded: Loaded, is_valid: bool, folder: Path
+    ) -> tuple[Plan | None, Bundle | None, list[Problem]]:
+        """Return the job's plan and its patched bundle, as far as they can be made."""
         assert loaded.job
         problems: list[Problem] = []
         writer = target(name)
-        plan = self.plan(loaded.job.for_target(name), writer, loaded, problems)
-        if not plan:
-            return problems
+        if not (plan := self.plan(job, writer, loaded, problems)):
+            return None, None, problems
         problems += (*writer.check(plan), *other_platform.check(plan))
         if not plan.specs[-1].machine and all(problem.rule != "gpu-model" for problem in problems):
             problems += resources.check_gpu_model(loaded.job)
-        if is_valid and not _has_errors(problems):
-            folder = output / name / plan.job.name if output else Path.cwd()
-            try:
-                rendered = writer.render(plan, folder)
-                bundle = with_patches(rendered, plan.job)
-            except Refusal as refused:
-                return [*problems, refused.problem]
-            problems += patches.check(plan, rendered, bundle)
-            problems += writer.check_bundle(plan, bundle) if hasattr(writer, "check_bundle") else ()
-            if not _has_errors(problems):
-                outcome.plans[name], outcome.bundles[name] = plan, bundle
-                outcome.files[name] = files_of(bundle, plan.job)
-        return problems
+        if not is_valid or _has_errors(problems):
+            return plan, None, problems
+        try:
+            rendered = writer.render(plan, folder)
+            bundle = with_patches(rendered, plan.job)
+        except Refusal as refused:
+            return plan, None, [*problems, refused.problem]
+        problems += patches.check(plan, rendered, bundle)
+        problems += writer.check_bundle(plan, bundle) if hasattr(writer, "check_bundle") else ()
+        return plan, bundle, problems
+
+    def _policy(self, loaded: Loaded) -> list[PolicyRule]:
+        projects = dict.fromkeys(filter(None, (self.project, loaded.project)))
+        return [rule for project in projects for rule in project.policy]
 
     def diagnose(self, loaded: Loaded, found: Sequence[Problem]) -> list[Diagnostic]:
         """Position the problems, and drop those that are ignored or follow from another."""
 
         def not_ignored(problems: Iterable[Problem]) -> list[Problem]:
-            return [p for p in problems if p.rule not in loaded.ignore or _has_errors([p])]
+            return [
+                p
+                for p in problems
+                if p.rule not in loaded.ignore or RULES[p.rule].severity == "error"
+            ]
 
         composed = loaded.composed
         # A problem that only follows from an invalid value is dropped in favour of that error.
@@ -185,6 +225,9 @@ class Compiler:
         )
         if project := loaded.project:
             diagnostics += project.file.diagnose(not_ignored(_unknown_rules(project.file)))
+            if project.machines_file:
+                unknown = self.catalogue(project).unknown_rates
+                diagnostics += project.machines_file.diagnose(not_ignored(unknown))
         if self.strict:
             diagnostics = [replace(diagnostic, severity="error") for diagnostic in diagnostics]
         return in_order(diagnostics)
@@ -222,7 +265,7 @@ def in_section(loaded: Loaded, name: str, problems: Iterable[Problem]) -> Iterat
 
 
 def _has_errors(problems: Iterable[Problem]) -> bool:
-    return any(RULES[problem.rule].severity == "error" for problem in problems)
+    return any(severity_of(problem) == "error" for problem in problems)
 
 
 def _unknown_rules(file: Composed) -> Iterator[Problem]:

@@ -13,12 +13,8 @@ repos:
       - id: dcompile-build
         name: dcompile build
         language: system
-        entry: |
-          sh -c '
-          [ -n "$(git ls-files rendered)" ] || exit 0
-          dcompile build || exit
-          ! git ls-files --others rendered | sed "s/^/not staged: /" | grep .
-          '
-        pass_filenames: false
+        entry: sh -c '[ -z "$(git ls-files "*.dcompile-files")" ] || dcompile build --hook "$@"' sh
+        exclude: ^-
+        require_serial: true
         always_run: true
         stages: [pre-commit, pre-merge-commit, manual]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from dcompile.snapshot.take import take
 from tests.bench import jobs, peers
-from tests.bench.measure import Command, median, medians, on_one_core, once, peak_memory
+from tests.bench.measure import Command, Cost, median, medians, on_one_core, once, peak_memory
 from tests.support.cluster import reserved_cluster
 from tests.support.folder import Folder, commit_all
 from tests.support.oversized import OVERSIZED
@@ -97,6 +97,30 @@ def thousand(folder: Path) -> Iterator[Row]:
     hydra = f"`hydra.compose`, scaled from {HYDRA_SAMPLE} jobs"
     yield compared(work, ours.cpu, hydra, _hydra_seconds(folder, files), 1 / 30)
     yield compared(work, ours.cpu, "a loop in Helm", helm.cpu)
+
+
+def gitops(folder: Path) -> Iterator[Row]:
+    """One job differs from what was built and committed; for the last row, all of them do."""
+    files = built_project(folder, 1000)
+    helm = peers.helm(folder, 1000)
+    commit_all(folder)
+
+    def after_an_edit(command: Command) -> Cost:
+        files[500].write_text(files[500].read_text().replace("seed: ", "seed: 1"))
+        return once(command, folder)
+
+    commands = [[DCOMPILE, "build", files[500]], helm]
+    rounds = [[after_an_edit(command) for command in commands] for _ in range(7)]
+    one, loop = (median(costs).cpu for costs in zip(*rounds, strict=True))
+    yield compared("`build FILE`, one job among 1,000", one, "a loop in Helm", loop, 1)
+    for changed in ("one", "all"):
+        once([DCOMPILE, "build"], folder)
+        inside = ["env", "-C", folder]
+        planned, checked = on_one_core([[*inside, DCOMPILE, "plan"], [*inside, *BUILD_CHECK]], 5)
+        work = f"`plan`, 1,000 jobs, {changed} changed"
+        yield compared(work, planned, "`build --check`", checked, 1.5)
+        for stage in (folder / "conf/stage").iterdir():
+            stage.write_text(stage.read_text().replace("WARN", "INFO"))
 
 
 def _hydra_seconds(folder: Path, files: list[Path]) -> float:
@@ -195,5 +219,5 @@ def snapshot(folder: Path) -> Iterator[Row]:
 
 PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
     part.__name__: part
-    for part in (cold, thousand, script, scale, run, refusal, large, submit, snapshot, base)
+    for part in (cold, thousand, gitops, script, scale, run, refusal, large, submit, snapshot, base)
 }

@@ -141,3 +141,4 @@ program-arguments: {severity: warning, job: "args: {epoch-count: 3}", files: {tr
 shared-output: {severity: warning, job: "args: {lr: 1, output_dir: /ckpt/sft}\nsweep: {args.lr: [1, 2]}"}
 size-mismatch: {severity: warning, job: "nodes: 2\nargs: {trainer.num_nodes: 4}"}
 stack-setting: {severity: warning, job: "setup: conda activate train"}
+policy: {job: "resources: {gpu: 8}\nnodes: 2", files: {dcompile.yaml: "policy: policy.yaml", policy.yaml: "- message: a job uses at most 8 GPUs\n  require: {total.gpus: {maximum: 8}}"}}

@@ -95,6 +95,8 @@ def test_the_job_reference():
         "## A row of the `machines` file\n",
         key_table(schemas.keys_of(rows), rows["required"]),
     ]
+    rule = schemas.at(schemas.load("policy.json"), ("policy", 0))
+    page += ["## A rule of the `policy` file\n", key_table(schemas.keys_of(rule), rule["required"])]
     assert_current(ROOT / "docs/keys.md", "\n".join(page))
 
 

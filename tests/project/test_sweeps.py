@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import yaml
 from hypothesis import given, settings
@@ -119,3 +121,37 @@ def test_where_one_job_is_wanted_a_sweep_is_refused(folder):
     assert folder.cli("job.yaml", "--target", "vertex")[:2] == (2, "")
     assert "[sweep]" in folder.cli("run", "job.yaml").err
     assert folder.document("k8s", "nodes=2")["spec"]["completions"] == 2
+
+
+def test_the_header_gives_the_swept_values(folder):
+    folder.write(GROUPS)
+    folder.job('defaults: [_self_, size: s]\nsweep: {size: [l], args.note: ["a\\nb: c"]}')
+    [text] = jobs_of(folder).values()
+    assert re.search(r"(?m)^# Swept: args.note=a.+b: c, size=l$", text)
+    assert "b" not in next(yaml.safe_load_all(text))
+
+
+def test_the_header_shows_no_credential(folder):
+    token = "hf_" + "aB3d" * 9
+    folder.job(f"params: {{token: x}}\nsweep: {{params.token: [{token}]}}")
+    [text] = jobs_of(folder).values()
+    assert "# Swept: params.token=" in text
+    assert token not in text
+
+
+def test_slug_makes_names_from_swept_values(folder):
+    folder.job("name: lr-${slug:${args.lr}}\nsweep: {args.lr: [0.10, 1e-4, Org/Llamá_3.1]}")
+    assert list(jobs_of(folder)) == ["lr-0-10", "lr-1e-4", "lr-org-llama-3-1"]
+
+
+def test_two_values_with_one_slug_are_an_error(folder):
+    folder.job("name: lr-${slug:${args.lr}}\nsweep: {args.lr: [1e-4, 1e+4]}")
+    assert "[duplicate-name]" in folder.cli("check", "job.yaml", "--target", "k8s").err
+
+
+@settings(max_examples=60)
+@given(text=st.text(st.characters(codec="utf-8", exclude_characters="\0$"), max_size=200))
+def test_a_slug_is_fit_for_a_label(folder, text):
+    folder.job(params={"text": f"{text}x"}, labels={"a": "${slug:${params.text}}"})
+    label = folder.document("k8s")["metadata"]["labels"]["a"]
+    assert re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", label)

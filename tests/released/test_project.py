@@ -51,7 +51,7 @@ def files_of(folder):
 
 def is_of_a_program(name, line):
     """Whether a line is of the pods' watch, of the wait for an MPIJob's host names, or a new comment."""
-    return line.startswith("# pyxis reads") or (
+    return line.startswith(("# pyxis reads", "# Swept: ")) or (
         name.startswith("k8s/")
         and (
             line in WATCH

@@ -1,40 +1,46 @@
-"""Render every job of the project for its targets, into the project's output folder.
+"""Render the project's jobs for their targets, into the project's output folder.
 
-If any job is invalid, nothing is written. Unchanged files are not touched, and the files of jobs
-that were deleted are removed.
+With files, only the jobs that are among them or use them are rendered. If any job is invalid,
+nothing is written. Unchanged files are not touched, and the files of jobs that were deleted are
+removed.
 """
 
 from __future__ import annotations
 
 import argparse
-import contextlib
+import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 
 from dcompile.cli import options
 from dcompile.cli.drift import show_drift
 from dcompile.cli.output import UsageError, report
+from dcompile.cli.progress import progress_bar
+from dcompile.config.compose.files import absolute
 from dcompile.config.project import FILE_NAME, Project
-from dcompile.diagnostics.display import Diagnostic, display_path, has_errors, in_order
+from dcompile.diagnostics.display import display_path, has_errors, printable
 from dcompile.diagnostics.positions import Source
 from dcompile.diagnostics.problems import Problem
-from dcompile.diagnostics.rulebook import RULES
 from dcompile.diagnostics.wording import counted
-from dcompile.project.batch import Batch, Result, rendered_files
-from dcompile.project.discover import closed_folders, project_jobs
-from dcompile.project.output import OutputFolder, index_of, one_build_at_a_time
+from dcompile.pipeline import Compiler
+from dcompile.project import git, repository
+from dcompile.project.batch import Batch
+from dcompile.project.output import Drift, OutputFolder, index_of, one_build_at_a_time
 from dcompile.project.removal import unsafe_removals
-from dcompile.project.select import whole_jobs
+from dcompile.project.rendering import Rendering, render_all, render_changed
+from dcompile.project.result import rendered_files
+from dcompile.targets import updater
 from dcompile.values.generated import INDEX
-from dcompile.values.paths import as_text
 
 EXAMPLE = "dcompile build --check"
 
+_MOST_NOTES = 10
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="*", metavar="FILE", help="jobs, or files that jobs use")
     parser.add_argument(
         "--check",
         action="store_true",
@@ -45,121 +51,144 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="go on even if that removes the files of all jobs, or of a whole folder of jobs",
     )
+    parser.add_argument(
+        "--hook",
+        action="store_true",
+        help="build each project of the repository for the staged files too, "
+        "and exit 1 if git lacks a rendered file",
+    )
+    options.add_directory(parser)
     options.add_reading_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     compiler = options.compiler_for(args)
-    project = compiler.workspace.project(Path.cwd())
-    if not project:
-        raise UsageError(f"there is no {FILE_NAME} in this folder or above it")
-    with _progress() as progress:
-        batch = Batch(compiler, output=project.output, progress=progress)
-        results = whole_jobs(batch.compile(project_jobs(project)), project)
-    diagnostics = in_order(
-        [*batch.diagnostics(results), *_without_targets(batch, project, results)]
-    )
-    diagnostics += _on_project(args, project, _unseen(project, results))
+    if args.hook:
+        return _hook(args, compiler)
+    shares: dict[Project, list[Path]] = {}
+    for word in args.files:
+        project, path = _file(word, args.directory, compiler)
+        shares.setdefault(project, []).append(path)
+    shares = shares or {options.project_in(args.directory, compiler): []}
+    return max([_build(args, compiler, project, files) for project, files in shares.items()])
+
+
+def _file(word: str, directory: Path, compiler: Compiler) -> tuple[Project, Path]:
+    path = absolute(directory / word)
+    # A config folder may lie outside the project.
+    project = compiler.workspace.project(path if path.is_dir() else path.parent)
+    project = project or options.project_in(directory, compiler)
+    if not os.path.lexists(path):
+        origins = filter(None, OutputFolder(project.output).origins().values())
+        if path in (absolute(project.root / origin) for origin in origins) or git.has_known(path):
+            return project, path
+        if "=" in word:
+            raise UsageError(f"build takes no override such as {word!r}; write it into a config")
+        raise UsageError(options.no_such_file(word, directory))
+    return project, path
+
+
+def _hook(args: argparse.Namespace, compiler: Compiler) -> int:
+    given = [absolute(args.directory / word) for word in args.files]
+    try:
+        shares = repository.changed_projects(compiler.workspace, given)
+        status = 0
+        for project, files in shares.items():
+            if project.root.is_relative_to(args.directory) or args.directory.is_relative_to(
+                project.root
+            ):
+                failed = _build(args, compiler, project, files)
+                missing = [] if failed else repository.unstaged(project)
+                print("".join(f"not staged: {display_path(each)}\n" for each in missing), end="")
+                status |= bool(failed or missing)
+    except git.GitError as error:
+        raise UsageError(f"--hook needs git: {error}") from None
+    return status
+
+
+def _build(
+    args: argparse.Namespace, compiler: Compiler, project: Project, changed: list[Path]
+) -> int:
+    compiler.project = project
+    with one_build_at_a_time(project.root / FILE_NAME):
+        folder = OutputFolder(project.output)
+        with progress_bar() as progress:
+            batch = Batch(compiler, output=project.output, by_project=True, progress=progress)
+            rendering = (
+                render_changed(batch, project, folder, changed)
+                if changed
+                else render_all(batch, project)
+            )
+        return _write(args, rendering, folder)
+
+
+def _write(args: argparse.Namespace, rendering: Rendering, folder: OutputFolder) -> int:
+    project, results = rendering.project, rendering.results
+    diagnostics = rendering.diagnostics()
     if has_errors(diagnostics):
         report(diagnostics)
         return 1
     files = rendered_files(results)
-    index = index_of(files, _origins(project, results))
-    with one_build_at_a_time(project.root / FILE_NAME):
-        folder = OutputFolder(project.output)
-        drift = folder.compare(files, index)
-        problems = [
-            *unsafe_removals(
-                compiler.workspace, project, results, folder, drift.left_over, args.allow_empty
-            ),
-            *(_unlisted(folder, name) for name in drift.unlisted),
-        ]
-        diagnostics += _on_project(args, project, problems)
-        report(diagnostics)
-        for name, why in drift.blocked.items():
-            print(
-                f"{display_path(folder.root / name)}: error: this is in the way, and {why}",
-                file=sys.stderr,
-            )
-        if drift.blocked or has_errors(diagnostics):
-            return 1
-        if args.check:
-            known = partial(_credentials, batch, results)
-            return show_drift(folder, {**files, INDEX: index}, drift, len(results), known)
-        folder.apply(files, index, drift)
+    kept = {name for name in folder.listed if name.rpartition("/")[0] in rendering.kept}
+    index = index_of({*files, *kept}, rendering.origin_of)
+    drift = folder.compare(files, index, kept, project.layout == "folders")
+    workspace, built = rendering.batch.compiler.workspace, rendering.kept.values()
+    removals = unsafe_removals(
+        workspace, project, results, folder, drift.left_over, args.allow_empty, built
+    )
+    diagnostics += rendering.on_project(
+        [*removals, *(_unlisted(folder, n) for n in drift.unlisted)]
+    )
+    report(diagnostics)
+    for name, why in drift.blocked.items():
+        _say(f"{display_path(folder.path(name))}: error: this is in the way, and {why}")
+    if drift.blocked or has_errors(diagnostics):
+        return 1
+    if args.check:
+        known = partial(_credentials, rendering)
+        return show_drift(folder, {**files, INDEX: index}, drift, len(results), known)
+    notes = _not_in_place(folder, files, drift)
+    folder.apply(files, index, drift, kept)
+    for note in notes:
+        _say(note)
     written = len({*drift.missing, *drift.changed} - {INDEX})
     counts = f"{written} written, {len(drift.left_over)} removed, {len(files) - written} unchanged"
-    print(
-        f"built {counted(len(results), 'job')} into {display_path(folder.root)}: {counts}",
-        file=sys.stderr,
-    )
+    _say(f"built {counted(len(results), 'job')} into {display_path(folder.root)}: {counts}")
     return 0
 
 
-def _on_project(
-    args: argparse.Namespace, project: Project, found: Iterable[Problem]
-) -> list[Diagnostic]:
-    kept = (p for p in found if p.rule not in project.ignore or RULES[p.rule].severity == "error")
-    diagnostics = project.file.diagnose(list(kept))
-    return [replace(each, severity="error") if args.strict else each for each in diagnostics]
+def _not_in_place(folder: OutputFolder, files: Mapping[str, str], drift: Drift) -> list[str]:
+    """Return lines on the changed files that the platform would refuse or ignore.
+
+    They are no diagnostics, and pass `--strict`, since the old file may never have been applied.
+    """
+    notes, hint = [], ""
+    for name in drift.changed:
+        if name != INDEX and (platform := updater(name.partition("/")[0])):
+            update = platform.update(
+                (folder.read(name) or b"").decode(errors="replace"), files[name]
+            )
+            if update.applies is False:
+                hint = platform.HINT
+                path = display_path(folder.path(name))
+                notes.append(f"{path}: warning: if it was applied before, {update.why}")
+    more = [f"and so for {len(notes) - _MOST_NOTES} more; `dcompile plan` lists them"]
+    return (
+        notes[:_MOST_NOTES] + more * (len(notes) > _MOST_NOTES) + [f"  hint: {hint}"] * bool(notes)
+    )
 
 
-def _unseen(project: Project, results: Sequence[Result]) -> Iterator[Problem]:
-    for path, why in closed_folders(project).items():
-        message = f"{display_path(path)} {why}, so any job in it is skipped"
-        yield Problem("skipped-folder", ("jobs",), message)
-    if not results:
-        yield Problem("no-jobs", ("jobs",), "the project has no jobs", "check its `jobs` patterns")
+def _say(line: str) -> None:
+    print(printable(line), file=sys.stderr)
 
 
 def _unlisted(folder: OutputFolder, name: str) -> Problem:
     message = f"no job renders this file, and {INDEX} does not list it, so it is kept"
     hint = "delete it, or move it out of the output folder"
-    return Problem("unlisted-file", (), message, hint, place=Source(folder.root / name, "").start())
+    return Problem("unlisted-file", (), message, hint, place=Source(folder.path(name), "").start())
 
 
-def _origins(project: Project, results: Sequence[Result]) -> dict[str, str]:
-    return {
-        f"{target}/{result.name}": as_text(result.path.relative_to(project.root).as_posix())
-        for result in results
-        for target, files in result.files.items()
-        if all(name.endswith(".json") for name in files)
-    }
-
-
-def _credentials(batch: Batch, results: Sequence[Result], names: Collection[str]) -> list[str]:
+def _credentials(rendering: Rendering, names: Collection[str]) -> list[str]:
     """Return the credentials of the jobs with these names, which are composed again for that."""
-    wanted = (result for result in results if result.name in names)
-    return [secret for result in wanted for secret in batch.composed(result).secrets]
-
-
-def _without_targets(batch: Batch, project: Project, results: Sequence[Result]) -> list[Diagnostic]:
-    """Report the first job without targets, unless it says `targets: []` to be left out."""
-    for result in results:
-        if (
-            not result.targets
-            and not has_errors(result.diagnostics)
-            and not batch.composed(result).root.child("targets")
-        ):
-            message = f"{display_path(result.path)} has no targets, and the project names none"
-            return project.file.diagnose(
-                [Problem("missing-key", ("targets",), message, "add `targets: [k8s]`")]
-            )
-    return []
-
-
-@contextlib.contextmanager
-def _progress() -> Iterator[Callable[[int, int], None]]:
-    if not sys.stderr.isatty():
-        yield lambda done, total: None
-        return
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    # Without a refreshing thread, since the workers are forked.
-    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
-    with Progress(
-        *columns, console=Console(stderr=True), transient=True, auto_refresh=False
-    ) as bar:
-        task = bar.add_task("compiling", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total, refresh=True)
+    wanted = (result for result in rendering.results if result.name in names)
+    return [secret for result in wanted for secret in rendering.batch.composed(result).secrets]

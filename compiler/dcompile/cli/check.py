@@ -18,7 +18,8 @@ from dcompile.cli.output import FORMATS, UsageError
 from dcompile.config.project import FILE_NAME
 from dcompile.diagnostics.display import CompileError, Diagnostic, has_errors
 from dcompile.diagnostics.wording import counted, listing
-from dcompile.project.batch import Batch, Result
+from dcompile.project.batch import Batch
+from dcompile.project.result import Result
 from dcompile.project.select import jobs_for
 
 EXAMPLE = "dcompile check job.yaml --target vertex --target k8s --strict"
@@ -33,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="text goes to stderr, the others to stdout",
     )
     options.add_multirun(parser)
+    options.add_directory(parser)
     options.add_job_arguments(parser, "FILE", "jobs, or files that jobs use")
 
 
@@ -50,14 +52,15 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check(args: argparse.Namespace) -> tuple[list[Diagnostic], str]:
-    files, overrides = options.split_words(args.words)
+    files, overrides = options.split_words(args.words, args.directory)
     compiler = options.compiler_for(args)
     if not files:
-        project = compiler.workspace.project(Path.cwd())
+        project = compiler.workspace.project(args.directory)
         if not project:
             raise UsageError("give job files, or run it in a project that has a dcompile.yaml")
         files = [project.root / FILE_NAME]
     batch = Batch(compiler, overrides, args.target, multirun=args.multirun, keep_files=False)
+    batch.by_project = True
     batch.finds_scripts = not all(file.name == FILE_NAME for file in files)
     results, skipped = jobs_for(batch, files)
     diagnostics = batch.diagnostics(results)

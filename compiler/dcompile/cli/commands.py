@@ -19,7 +19,8 @@ class Command(Protocol):
 
 COMMANDS = {
     "check": "validate jobs, and write nothing",
-    "build": "render the whole project, or report drift",
+    "build": "render the project, or report drift",
+    "plan": "show what applying the project would start, change and remove",
     "run": "run a job on this machine",
     "submit": "start a job on a platform",
     "status": "list the live local runs, or say how a submitted job is doing",

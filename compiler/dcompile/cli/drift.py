@@ -31,18 +31,18 @@ def show_drift(
 ) -> int:
     """Print the differences, and return the exit status. `credentials_of` takes names of jobs."""
     kinds = {"changed": drift.changed, "missing": drift.missing, "left over": drift.left_over}
-    shown = {name.split("/")[1] for name in (*drift.changed, *drift.missing) if "/" in name}
+    shown = {name.split("/")[-2] for name in (*drift.changed, *drift.missing) if "/" in name}
     known = set(credentials_of(shown))
     for kind, names in kinds.items():
         for name in names:
-            path = display_path(folder.root / name)
+            path = display_path(folder.path(name))
             before, after = (folder.read(name) or b"").decode(errors="replace"), files.get(name, "")
             print(f"{kind}: {path}" + (" (it must be executable)" if before == after else ""))
             before, after = _without_code(before), _without_code(after)
             lines = difflib.unified_diff(_lines(before), _lines(after), path, path, lineterm="")
             secrets = {*known, *_credentials(before), *_credentials(after)}
             print(masked("".join(line + "\n" for line in lines), secrets), end="")
-    print("".join(f"unlisted: {display_path(folder.root / n)}\n" for n in drift.unlisted), end="")
+    print("".join(f"unlisted: {display_path(folder.path(n))}\n" for n in drift.unlisted), end="")
     counts = ", ".join(f"{len(names)} {kind}" for kind, names in kinds.items() if names)
     todo = [f"{counts}; run `dcompile build`"] if counts else []
     todo += [f"{len(drift.unlisted)} unlisted, to delete by hand"] if drift.unlisted else []

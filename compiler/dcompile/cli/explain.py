@@ -1,8 +1,8 @@
 """Show each final value with the line that set it, and what it overrode.
 
 Say whether the arguments were checked against the script. For each target, also show the machine
-and why it was picked, the nodes and their ranks, and what each node runs. Without --target, the
-job's own targets are shown.
+and why it was picked, the price, the nodes and their ranks, and what each node runs. Without
+--target, the job's own targets are shown.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ from dcompile.job import Group
 from dcompile.machines.catalogue import Machine
 from dcompile.plan import Plan
 from dcompile.plan.needs import Rendezvous, Start
+from dcompile.planner.usage import price_text
 from dcompile.values.units import bytes_text, gib_text
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     path, overrides = options.one_job(args.words)
     compiler = options.compiler_for(args)
+    compiler.measures = True
     outcome = compiler.compile(path, overrides, args.target)
     report(outcome.diagnostics)
     if has_errors(outcome.diagnostics) or not outcome.loaded:
@@ -63,6 +65,7 @@ def run(args: argparse.Namespace) -> int:
     for name, plan in outcome.plans.items():
         print()
         print_heading(f"{name}: {_shape(plan)}")
+        print(f"  price: {printable(price_text([outcome.usage[name]]))}")
         for upload in outcome.bundles[name].uploads:
             if upload.destination:
                 print(f"  code: {printable(upload.destination)}")

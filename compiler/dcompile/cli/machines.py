@@ -1,4 +1,4 @@
-"""List the machines that dcompile picks from, with the rows that the project adds."""
+"""List the machines that dcompile picks from and their prices, with the project's own rows."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dcompile.config.schema.targets import clouds
 from dcompile.config.workspace import Workspace
 from dcompile.diagnostics.problems import BadValue
 from dcompile.diagnostics.wording import choose_from, listing
-from dcompile.machines.catalogue import DATE, PROVIDERS, Catalogue, Machine
+from dcompile.machines.catalogue import DATE, PROVIDERS, Catalogue, Machine, price_basis
 from dcompile.values import accelerators
 from dcompile.values.units import gib_text
 
@@ -51,8 +51,10 @@ def run(args: argparse.Namespace) -> int:
     if args.gpu:
         machines = _with_gpu(machines, args.gpu)
     rows = [(cloud, *row) for cloud, each in machines.items() for row in _rows(each)]
-    print_table(("target", "machine", "vCPUs", "memory", "GPU", "counts", "fabric", "note"), rows)
-    print(f"catalogue of {DATE}", file=sys.stderr)
+    sizes = ("vCPUs", "memory", "GPU", "counts", "fabric")
+    print_table(("target", "machine", *sizes, "$/hour", "spot", "note"), rows)
+    basis = price_basis(machine.priced for each in machines.values() for machine in each)
+    print(f"catalogue of {DATE}" + f"; {basis}" * bool(basis), file=sys.stderr)
     return 0
 
 
@@ -80,7 +82,8 @@ def _with_gpu(
 
 
 def _rows(machines: Sequence[Machine]) -> Iterator[tuple[str, ...]]:
-    for machine, same in groupby(machines, lambda machine: machine.with_count(0)):
+    for _, group in groupby(machines, lambda each: (each.name, each.model, each.status, each.ends)):
+        machine, *_ = same = list(group)
         counts = ", ".join(str(each.gpus) for each in same if each.gpus)
         ends = machine.ends and f"{'retired' if machine.retired else 'retires'} {machine.ends}"
         note = ends or _NOTES.get(machine.status, "")
@@ -91,5 +94,13 @@ def _rows(machines: Sequence[Machine]) -> Iterator[tuple[str, ...]]:
             machine.model or "",
             counts,
             f"{machine.fabric}:{machine.adapters}" if machine.fabric else "",
+            _prices([each.price for each in same]),
+            _prices([each.spot_price for each in same]),
             note,
         )
+
+
+def _prices(prices: Sequence[float | None]) -> str:
+    """Return a price for each of a machine's GPU counts."""
+    texts = ["unknown" if price is None else f"{price:.2f}" for price in prices]
+    return "unknown" if set(texts) == {"unknown"} else ", ".join(texts)

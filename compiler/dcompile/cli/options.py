@@ -9,7 +9,9 @@ from pathlib import Path
 from dcompile.cli.commands import COMMANDS
 from dcompile.cli.output import UsageError
 from dcompile.config.compose.files import SUFFIXES, absolute
+from dcompile.config.project import FILE_NAME, Project
 from dcompile.config.workspace import Workspace
+from dcompile.diagnostics.display import display_path
 from dcompile.diagnostics.wording import closest
 from dcompile.pipeline import Compiler
 from dcompile.targets import TARGETS, known_target
@@ -27,12 +29,29 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
         "--config-dir",
         action="append",
         default=[],
-        type=_folder,
         metavar="DIR",
         help="another folder of config groups; may be repeated",
     )
     parser.add_argument("--allow-env", action="store_true", help="allow ${oc.env:NAME}")
     parser.add_argument("--strict", action="store_true", help="treat warnings as errors")
+
+
+def add_directory(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-C",
+        dest="directory",
+        type=_folder,
+        default=".",
+        metavar="DIR",
+        help="look for the project, and for the paths that are given, from this folder",
+    )
+
+
+def project_in(folder: Path, compiler: Compiler) -> Project:
+    if project := compiler.workspace.project(folder):
+        return project
+    where = "this folder" if folder == Path.cwd() else display_path(folder)
+    raise UsageError(f"there is no {FILE_NAME} in {where} or above it")
 
 
 def add_multirun(parser: argparse.ArgumentParser) -> None:
@@ -66,22 +85,27 @@ def _folder(word: str) -> Path:
 
 
 def compiler_for(args: argparse.Namespace, keep_jobs: bool = False) -> Compiler:
-    return Compiler(Workspace(args.config_dir, args.allow_env, keep_jobs), args.strict)
+    folders = [absolute(getattr(args, "directory", Path()) / word) for word in args.config_dir]
+    for word, folder in zip(args.config_dir, folders, strict=True):
+        if not (word and os.path.isdir(folder)):
+            raise UsageError(f"argument --config-dir: there is no folder {word!r}")
+    return Compiler(Workspace(folders, args.allow_env, keep_jobs), args.strict)
 
 
-def split_words(words: list[str]) -> tuple[list[Path], list[str]]:
+def split_words(words: list[str], folder: Path | None = None) -> tuple[list[Path], list[str]]:
     """Split the command line's words into files, each listed once, and overrides."""
     files, overrides = [], []
     for word in words:
         is_config = word.lower().endswith(SUFFIXES)
-        if is_config and os.path.isfile(word):
-            files.append(absolute(word))
+        path = os.path.join(folder or "", word) if word else word
+        if is_config and os.path.isfile(path):
+            files.append(absolute(path))
         elif "=" in word or (word.startswith("~") and not is_config):
             overrides.append(word)
-        elif os.path.exists(word):
-            files.append(absolute(word))
+        elif os.path.exists(path):
+            files.append(absolute(path))
         else:
-            raise UsageError(_no_such_file(word))
+            raise UsageError(no_such_file(word, folder))
     return list(dict.fromkeys(files)), overrides
 
 
@@ -92,9 +116,10 @@ def one_job(words: list[str]) -> tuple[Path, list[str]]:
     return files[0], overrides
 
 
-def _no_such_file(word: str) -> str:
+def no_such_file(word: str, start: Path | None = None) -> str:
     folder = os.path.dirname(word)
-    beside = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+    path = (start or Path()) / folder
+    beside = os.listdir(path) if os.path.isdir(path) else []
     guess = closest(
         word,
         [*COMMANDS, *(os.path.join(folder, name) for name in beside if name.endswith(SUFFIXES))],

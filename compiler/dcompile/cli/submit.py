@@ -18,6 +18,7 @@ from dcompile.cli.submitted import follow_jobs
 from dcompile.config.load import Loaded, load_composed
 from dcompile.diagnostics.display import has_errors
 from dcompile.diagnostics.wording import listing
+from dcompile.planner.usage import Usage, price_text
 from dcompile.project.batch import Batch
 from dcompile.remote.records import Record
 from dcompile.remote.requests import Requests
@@ -53,6 +54,7 @@ def run(args: argparse.Namespace) -> int:
     if len(set(args.target)) != 1:
         raise UsageError(f"give one --target: {listing(TARGETS)}")
     compiler, target = options.compiler_for(args, keep_jobs=True), args.target[0]
+    compiler.measures = True
     batch = Batch(compiler, overrides, [target], multirun=args.multirun, keep_files=False)
     results = batch.compile([path])
     # That rule is about the folder that a platform uploads when its file is submitted by hand.
@@ -62,6 +64,7 @@ def run(args: argparse.Namespace) -> int:
         return INVALID
     loaded = (load_composed(compiler.workspace, path, batch.composed(each)) for each in results)
     jobs = [compiler.with_snapshot(each, []) for each in loaded]
+    _say_price([result.usage[target] for result in results])
     if args.dry_run:
         _print_commands(Requests(compiler, target, None), jobs)
         return 0
@@ -80,6 +83,11 @@ def run(args: argparse.Namespace) -> int:
         return follow_jobs(sent, on_oom=on_oom)
     finally:
         on_oom.advise()
+
+
+def _say_price(usages: Sequence[Usage]) -> None:
+    whole = f" of all {len(usages)} jobs" if len(usages) > 1 else ""
+    say(f"price{whole}: {price_text(usages)}")
 
 
 def _print_commands(requests: Requests, jobs: Sequence[Loaded]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -19,7 +20,9 @@ from dcompile.config.schema.roles import role_types
 from dcompile.config.schema.targets import pin_keys, target_tables
 from dcompile.config.schema.validate import validate
 from dcompile.config.workspace import Workspace
+from dcompile.config.yaml.nodes import Node
 from dcompile.diagnostics import limits
+from dcompile.diagnostics.credentials import masked
 from dcompile.diagnostics.problems import BadValue, Key, Problem
 from dcompile.diagnostics.wording import shown
 from dcompile.job import (
@@ -126,6 +129,7 @@ class _Builder:
             command=("true",),
             folder=self.folder,
             origin=self.origin,
+            swept=tuple(sorted(self.swept(*pair) for pair in self.composed.swept)),
             code=self.code(data["code"]) if "code" in data else None,
             requirements=self.requirements(data.get("requirements")),
             nodes=most,
@@ -151,6 +155,15 @@ class _Builder:
         if not variants and "local" not in data:
             return job
         return replace(_variant(overlays, job, {}, data.get("local")), variants=variants)
+
+    def swept(self, key: str, node: Node | None) -> str:
+        value = node and node.as_text()
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        # A value with a reference is resolved in the job, and reads better so.
+        final = self.composed.root.find(tuple(key.split(".")))
+        text = final.value if "${" in text and final and isinstance(final.value, str) else text
+        text = masked(text[:5000], self.composed.secrets)
+        return f"{key}={text[:200]}" + "..." * (len(text) > 200)
 
     def nodes(self, value: str | dict[str, int]) -> tuple[int, int]:
         if isinstance(value, str):

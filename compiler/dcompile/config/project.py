@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dcompile.config.compose.composed import Composed
 from dcompile.config.compose.files import absolute
@@ -19,6 +19,10 @@ from dcompile.diagnostics.problems import Problem, Refusal
 from dcompile.diagnostics.wording import shown
 from dcompile.values.paths import on_disk
 
+if TYPE_CHECKING:
+    from dcompile.config.policy import PolicyRule
+
+_FILES = ("machines", "policy")
 FILE_NAME = "dcompile.yaml"
 # A dcompile.yaml in this folder is a GitHub workflow, and not a project file.
 _WORKFLOWS = (".github", "workflows")
@@ -35,8 +39,11 @@ class Project:
     targets: tuple[str, ...]
     output: Path
     ignore: tuple[str, ...]
-    own_files: tuple[Path, ...]  # the project file and its `machines` file, which affect every job
+    own_files: tuple[Path, ...]  # the project file and those that it names, which affect every job
     machines: dict[str, list[dict[str, Any]]]
+    machines_file: Composed | None
+    layout: str
+    policy: tuple[PolicyRule, ...]
 
 
 def find_project_file(folder: Path) -> Path | None:
@@ -49,16 +56,17 @@ def find_project_file(folder: Path) -> Path | None:
 
 
 def load_project(path: Path) -> Project:
-    """Read the project file. Raises CompileError if it or its `machines` file is invalid."""
+    """Read the project file. Raises CompileError if it or a file that it names is invalid."""
     file, data = _read_settings(path, "project.json")
     root = path.parent
-    data |= {key: on_disk(data[key]) for key in ("output", "machines") if key in data}
+    data |= {key: on_disk(data[key]) for key in ("output", *_FILES) if key in data}
     data |= {key: [*map(on_disk, data[key])] for key in ("jobs", "config_dirs") if key in data}
     faults = [
         Problem("missing-folder", ("config_dirs", index), f"there is no folder {shown(name)}")
         for index, name in enumerate(data.get("config_dirs", ()))
         if not os.path.isdir(root / name)
     ]
+    named = {key: absolute(root / data[key]) for key in _FILES if key in data}
     output = absolute(root / data.get("output", "rendered"))
     if root.is_relative_to(output):
         message = "the output folder cannot hold the project itself"
@@ -67,11 +75,15 @@ def load_project(path: Path) -> Project:
         )
     if faults:
         raise CompileError(file.diagnose(faults))
-    rows = (
-        _read_settings(absolute(root / data["machines"]), "machines.json")[1]
-        if "machines" in data
-        else {}
-    )
+    machines_file = None
+    rows: dict[str, Any] = {}
+    policy: tuple[PolicyRule, ...] = ()
+    if "machines" in named:
+        machines_file, rows = _read_settings(named["machines"], "machines.json")
+    if "policy" in named:
+        from dcompile.config.policy import read_policy  # few projects have one
+
+        policy = read_policy(named["policy"])
     return Project(
         root=root,
         file=file,
@@ -80,8 +92,11 @@ def load_project(path: Path) -> Project:
         targets=tuple(data.get("targets", ())),
         output=output,
         ignore=tuple(data.get("ignore", ())),
-        own_files=(path, *([absolute(root / data["machines"])] if "machines" in data else [])),
+        own_files=(path, *named.values()),
         machines=rows,
+        machines_file=machines_file,
+        layout=data.get("layout", "flat"),
+        policy=policy,
     )
 
 

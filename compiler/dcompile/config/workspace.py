@@ -112,7 +112,9 @@ class Workspace:
                     return self._resolve(first)
                 chosen = sweep.point(axes, index)
                 merged = self._merge(job, [*chosen, *plain], search, [*unread])
-                return self._resolve(self._named(merged, chosen))
+                composed = self._resolve(self._named(merged, chosen))
+                composed.swept = tuple((each.key, each.value) for each in chosen)
+                return composed
             except Refusal as refused:
                 return _refused(path, refused)
 

@@ -30,6 +30,8 @@ class Problem:
     notes: tuple[tuple[str, Place], ...] = ()
     # A section, such as ("local",), whose keys stand in for the job's where it sets them.
     scope: Key = ()
+    # For a breach of a policy's rule that has `severity: warning`.
+    only_warns: bool = False
 
 
 class Refusal(Exception):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from dcompile.diagnostics.display import Severity
+from dcompile.diagnostics.problems import Problem
 
 
 class Rule(NamedTuple):
@@ -61,7 +62,8 @@ _ERRORS = {
     "not-importable": "The file given to `import` is broken, or is of another kind.",
     "outside-project": "A job reads a file outside the project and its config folders.",
     "override": "An override is malformed, or does not fit the job.",
-    "patch": "A patch cannot be applied.",
+    "patch": "A patch cannot be applied, or has a type that the platform refuses.",
+    "policy": "The job breaks a rule of the project's policy. A rule may ask to be a warning.",
     "requirement": "pip cannot read a requirement, or the nodes lack a file that it names.",
     "reserved-variable": "`env` sets a variable that dcompile or the launcher sets.",
     "role": "A role does not exist in the framework, or cannot have so many replicas.",
@@ -146,3 +148,7 @@ _WARNINGS = {
 RULES = {name: Rule("error", summary) for name, summary in _ERRORS.items()} | {
     name: Rule("warning", summary) for name, summary in _WARNINGS.items()
 }
+
+
+def severity_of(problem: Problem) -> Severity:
+    return "warning" if problem.only_warns else RULES[problem.rule].severity

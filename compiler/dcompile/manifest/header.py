@@ -13,6 +13,7 @@ def with_header(text: str, header: Header, job: Job, bundle: Bundle) -> str:
     """Put the comment at the top of the text, or under the `#!` line of a script."""
     usage = header.usage.format(command=_command_line(bundle.submit))
     lines = [f"{GENERATED} {job.origin}. Edit that file, not this one.", *usage.split("\n")]
+    lines += [f"Swept: {', '.join(job.swept)}"] if job.swept else []
     if not job.submission:
         lines += (
             f"It needs the code at {upload.destination}, which dcompile submit uploads."

@@ -6,19 +6,21 @@ import gc
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from dcompile.config.compose.composed import Composed
 from dcompile.config.load import Loaded, load_composed
-from dcompile.diagnostics.display import Diagnostic, display_path, in_order
-from dcompile.diagnostics.problems import Problem
+from dcompile.diagnostics.display import Diagnostic, in_order
 from dcompile.pipeline import Compiler
-from dcompile.program.outputs import Output, outputs_of
+from dcompile.program.outputs import outputs_of
+from dcompile.project.clashes import clashes
+from dcompile.project.layout import within
+from dcompile.project.result import Result, file_kind
+from dcompile.values.paths import on_disk
 
 # Below this, starting more processes costs more than it saves.
 _WORTH_FORKING = 1500
@@ -27,36 +29,11 @@ _CHUNK = 50
 _AT_ONCE = 10
 
 
-class FileKind(Enum):
-    """What a file among the jobs is, since it may be only a part of other jobs."""
-
-    JOB = "it sets a name and a command, or is broken"
-    LACKING = "it leaves something open"
-    PART = "it is no job by itself"
-    MANIFEST = "it is a platform's own file"
-
-
 class Unit(NamedTuple):
     """A piece of work: some points of one file's sweep."""
 
     path: Path
     points: range
-
-
-class Result(NamedTuple):
-    """One compiled job, without its trees and plans, since 10,000 of those would fill memory."""
-
-    path: Path
-    point: int
-    of: int
-    name: str | None
-    targets: tuple[str, ...]
-    diagnostics: list[Diagnostic]
-    files: dict[str, dict[str, str]]
-    reads: tuple[Path, ...]
-    kind: FileKind
-    # Where it writes, if it is one of a sweep.
-    outputs: tuple[Output, ...] = ()
 
 
 @dataclass(eq=False, repr=False)
@@ -71,6 +48,8 @@ class Batch:
     keep_files: bool = True
     # Whether a result's `reads` has its scripts too.
     finds_scripts: bool = False
+    # Whether each job goes to its project's output, and not all to one place.
+    by_project: bool = False
     progress: Callable[[int, int], None] = field(default=lambda done, total: None)
 
     def compile(self, paths: Sequence[Path]) -> list[Result]:
@@ -121,7 +100,9 @@ class Batch:
                 yield path, point, variants.size, variants.compose(point)
 
     def _result(self, path: Path, point: int, of: int, loaded: Loaded) -> Result:
-        outcome = self.compiler.compile_loaded(loaded, self.targets, self.output)
+        project = (self.compiler.project or loaded.project) if self.by_project else None
+        folder = within(project, path.parent) if project else ""
+        outcome = self.compiler.compile_loaded(loaded, self.targets, self.output, on_disk(folder))
         composed = loaded.composed
         name = loaded.job.name if loaded.job and ("name",) not in composed.invalid_keys else None
         sources = (*composed.layers, *(p.place.source for p in composed.problems if p.place))
@@ -140,85 +121,24 @@ class Batch:
             outcome.diagnostics,
             files,
             reads,
-            _file_kind(composed),
+            file_kind(composed),
             tuple(dict.fromkeys(outputs)),
+            project.root if project else None,
+            folder,
+            outcome.usage,
         )
 
     def diagnostics(self, results: Sequence[Result]) -> list[Diagnostic]:
         """Return all diagnostics in order. A fault in a shared file is listed once."""
         found = [diagnostic for result in results for diagnostic in result.diagnostics]
-        return in_order([*found, *self._duplicate_names(results), *self._shared_outputs(results)])
+        for result, problem in clashes(results, self.composed):
+            between = self.composed(result).diagnose([problem])
+            found += (replace(d, severity="error") if self.compiler.strict else d for d in between)
+        return in_order(found)
 
     def composed(self, result: Result) -> Composed:
         variants = self.compiler.workspace.variants(result.path, self.overrides, self.multirun)
         return variants.compose(result.point)
-
-    def _shared_outputs(self, results: Sequence[Result]) -> Iterator[Diagnostic]:
-        first: dict[tuple[Path, Output], Result] = {}
-        clashes: dict[object, tuple[Result, Result, Output]] = {}
-        for result in results:
-            for output in result.outputs:
-                if (other := first.setdefault((result.path, output), result)) is not result:
-                    clashes.setdefault((result.path, output.key), (other, result, output))
-        for other, result, output in clashes.values():
-            message = f"{other.name} and {result.name} would both write to {output.text}"
-            problem = Problem("shared-output", output.key, message, "put ${name} in the path")
-            for found in self.composed(result).diagnose([problem]):
-                yield replace(found, severity="error") if self.compiler.strict else found
-
-    def _duplicate_names(self, results: Sequence[Result]) -> Iterator[Diagnostic]:
-        """Report jobs of one name, which would overwrite each other here and on the platform."""
-        first: dict[tuple[str, str], Result] = {}
-        clashes = {
-            (result.path, other.path): (result, other)
-            for result in results
-            for target in (result.targets if result.name else ())
-            if (other := first.setdefault((target, result.name or ""), result)) is not result
-        }
-        for result, other in clashes.values():
-            theirs = self.composed(other).root.child("name")
-            who = (
-                "two jobs of this sweep"
-                if result.path == other.path
-                else f"{display_path(result.path)} and {display_path(other.path)}"
-            )
-            notes = (("the other job's name", theirs.place),) if theirs else ()
-            message = f"{who} are both named {result.name}"
-            hint = (
-                "make the name differ for each value, or use none in it"
-                if result.path == other.path
-                else "rename one of them"
-            )
-            problem = Problem("duplicate-name", ("name",), message, hint, notes=notes)
-            yield from self.composed(result).diagnose([problem])
-
-
-def _file_kind(composed: Composed) -> FileKind:
-    if not composed.problems:
-        return FileKind.JOB
-    missing = {problem.key for problem in composed.problems if problem.rule == "missing-key"}
-    missing &= {("name",), ("command",)}
-    rules = {problem.rule for problem in composed.problems}
-    if "manifest-as-job" in rules:
-        return FileKind.MANIFEST
-    is_packaged = "@package" in composed.root.place.source.text[:2000]
-    if len(missing) == 2 or (missing and is_packaged):
-        return FileKind.PART
-    return (
-        FileKind.LACKING
-        if missing or rules & {"missing-value", "unknown-reference"}
-        else FileKind.JOB
-    )
-
-
-def rendered_files(results: Iterable[Result]) -> dict[str, str]:
-    """Return the text of each rendered file, by its path under the output folder."""
-    return {
-        f"{target}/{result.name}/{name}": text
-        for result in results
-        for target, files in result.files.items()
-        for name, text in files.items()
-    }
 
 
 _batch: Batch  # set in each worker, which inherits it through fork

@@ -11,7 +11,7 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,13 +19,13 @@ from dcompile.diagnostics.display import printable
 from dcompile.project.write import is_script, write_file
 from dcompile.targets import TARGETS
 from dcompile.values.generated import DRAFT_SUFFIX, GENERATED, INDEX
-from dcompile.values.paths import on_disk
+from dcompile.values.paths import as_text, on_disk
 
 _INDEX_HEADER = "# The files that `dcompile build` wrote, and may remove. Commit this with them.\n"
 _ORIGIN = re.compile(GENERATED + r" (.*)\. Edit that file")
 # JSON has no header, so the list says which job a folder of JSON alone is from.
-_LISTED_ORIGIN = re.compile(r"(?m)^# (\S+) is from (.*?)\r?$")
-_ENTRY = re.compile(r"[a-z0-9]+/[a-z][a-z0-9-]*/[A-Za-z][\w.-]*")
+_LISTED_ORIGIN = re.compile(r"(?m)^# ([a-z0-9]+/.*?) is from (.*?)\r?$")
+_ENTRY = re.compile(r"[a-z0-9]+/(?:(?!\.\.?/)[^/\\\0]+/)*[a-z][a-z0-9-]*/[A-Za-z][\w.-]*")
 
 
 @dataclass
@@ -47,29 +47,31 @@ class OutputFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._is_link: dict[str, bool] = {}
-        index = (self.read(INDEX) or b"").decode(errors="replace")
-        # The list comes from the repository, so no entry is trusted to stay inside the folder.
-        self.listed = set(filter(_ENTRY.fullmatch, index.splitlines()))
-        self._origins: dict[str, str] = dict(_LISTED_ORIGIN.findall(index))
+        self.listed, self._origins = read_index(self.read(INDEX) or b"")
 
-    def read(self, name: str) -> bytes | None:
+    def path(self, name: str) -> Path:
+        return self.root / on_disk(name)
+
+    def read(self, name: str, most: int = -1) -> bytes | None:
         """Return a file's bytes, or None unless it is a plain file that is reached by no link."""
         mode = self._mode(name)
         if mode is None or not stat.S_ISREG(mode):
             return None
-        with open(f"{self.root}/{name}", "rb", buffering=0) as file:
-            return file.read()
+        with open(f"{self.root}/{on_disk(name)}", "rb", buffering=0) as file:
+            return file.read(most)
 
     def _mode(self, name: str) -> int | None:
         try:
-            return None if self._link_above(name) else os.lstat(f"{self.root}/{name}").st_mode
+            return (
+                None if self._link_above(name) else os.lstat(f"{self.root}/{on_disk(name)}").st_mode
+            )
         except (FileNotFoundError, NotADirectoryError):
             return None
 
     def _link_above(self, name: str) -> str | None:
         folder = _folder(name)
         if folder and folder not in self._is_link:
-            self._is_link[folder] = os.path.islink(f"{self.root}/{folder}")
+            self._is_link[folder] = os.path.islink(f"{self.root}/{on_disk(folder)}")
         return (
             folder and (self._link_above(folder) or (folder if self._is_link[folder] else None))
         ) or None
@@ -83,7 +85,7 @@ class OutputFolder:
             return True
         folder = _folder(name)
         return name.endswith(".json") and any(
-            self._has_header(f"{folder}/{n}") for n in os.listdir(self.root / folder)
+            self._has_header(f"{folder}/{n}") for n in os.listdir(self.path(folder))
         )
 
     def origin(self, name: str) -> str | None:
@@ -92,17 +94,25 @@ class OutputFolder:
         beside = (
             []
             if not stat.S_ISDIR(self._mode(folder) or 0)
-            else sorted(os.listdir(self.root / folder))
+            else sorted(os.listdir(self.path(folder)))
         )
-        headers = ((self.read(f"{folder}/{each}") or b"")[:2000] for each in beside)
-        found = (_ORIGIN.search(header.decode(errors="replace")) for header in headers)
-        text = next((each[1] for each in found if each), self._origins.get(folder))
+        found = (origin_in(self.read(f"{folder}/{each}", 2000) or b"") for each in beside)
+        text = next(filter(None, found), self._origins.get(folder))
         return text and on_disk(text)
 
-    def origins(self) -> set[str]:
-        return set(filter(None, map(self.origin, self.listed)))
+    def origins(self) -> dict[str, str | None]:
+        """Return the job's file for each listed folder, or None where that is lost."""
+        found: dict[str, str | None] = {}
+        for name in self.listed:
+            if not found.get(folder := _folder(name)):
+                text = origin_in(self.read(name, 2000) or b"") or self._origins.get(folder)
+                found[folder] = text and on_disk(text)
+        return found
 
-    def compare(self, files: Mapping[str, str], index: str) -> Drift:
+    def compare(
+        self, files: Mapping[str, str], index: str, kept: Collection[str] = (), nested: bool = False
+    ) -> Drift:
+        """`kept` are listed files that were not rendered anew. `nested` is the layout `folders`."""
         drift = Drift()
         for name, text in {**files, INDEX: index}.items():
             mode = self._mode(name)
@@ -119,7 +129,7 @@ class OutputFolder:
             else:
                 drift.blocked[name] = "dcompile did not write it"
         # A file that has lost its header has been taken over by someone else.
-        gone = sorted(self.listed - files.keys())
+        gone = sorted(self.listed - {*files, *kept})
         ours = [name for name in gone if self._has_header(name)]
         taken = {
             _folder(n) for n in set(gone) - set(ours) if not n.endswith(".json") and self._mode(n)
@@ -130,55 +140,76 @@ class OutputFolder:
             if n.endswith(".json") and _folder(n) not in taken and self.read(n) is not None
         ]
         drift.left_over = headless + ours
-        drift.unlisted = self._unlisted(files)
+        drift.unlisted = self._unlisted(files, nested)
         return drift
 
-    def _unlisted(self, files: Mapping[str, str]) -> list[str]:
+    def _unlisted(self, files: Mapping[str, str], nested: bool) -> list[str]:
         known = {_folder(name) for name in (*files, *self.listed)}
-        folders = (
-            each for target in TARGETS for each in glob.glob(f"{target}/*", root_dir=self.root)
-        )
+        pending = [folder for target in TARGETS for folder in self._names_in(target)]
         found: list[str] = []
-        for folder in sorted(set(folders) - known):
-            names = sorted(glob.glob(f"{glob.escape(folder)}/*", root_dir=self.root))
-            alone = names == [f"{folder}/request.json"] and self.read(names[0]) is not None
-            found += names if alone else filter(self._has_header, names)
-        return found
+        while pending:
+            if (folder := pending.pop()) not in known:
+                names = self._names_in(folder)
+                alone = names == [f"{folder}/request.json"] and self.read(names[0]) is not None
+                found += names if alone else filter(self._has_header, names)
+                pending += names if nested else ()
+        return sorted(found)
 
-    def apply(self, files: Mapping[str, str], index: str, drift: Drift) -> None:
+    def _names_in(self, folder: str) -> list[str]:
+        is_folder = stat.S_ISDIR(self._mode(folder) or 0)
+        names = glob.glob("*", root_dir=self.path(folder)) if is_folder else []
+        return [f"{folder}/{as_text(name)}" for name in names]
+
+    def apply(
+        self, files: Mapping[str, str], index: str, drift: Drift, kept: Collection[str] = ()
+    ) -> None:
         if not files.keys() <= self.listed:
-            write_file(self.root / INDEX, index_of(self.listed | files.keys(), self._origins))
+            write_file(self.root / INDEX, index_of(self.listed | files.keys(), self._origins.get))
         for name in (*drift.missing, *drift.changed):
             if name != INDEX:
-                write_file(self.root / name, files[name])
+                write_file(self.path(name), files[name])
         for name in drift.left_over:
-            (self.root / name).unlink(missing_ok=True)
-        self._tidy(
-            {_folder(name) for name in self.listed | files.keys() if not self._link_above(name)}
-        )
+            self.path(name).unlink(missing_ok=True)
+        touched = {*self.listed, *files}.difference(kept)
+        self._tidy({_folder(name) for name in touched if not self._link_above(name)})
         if self.read(INDEX) != index.encode():
             write_file(self.root / INDEX, index)
 
     def _tidy(self, folders: set[str]) -> None:
         """Remove the drafts of a build that was killed, then the folders that are empty."""
-        for folder in ("", *folders, *{folder.partition("/")[0] for folder in folders}):
+        above = {each[:at] for each in folders for at, letter in enumerate(each) if letter == "/"}
+        for folder in sorted({"", *folders, *above}, key=len, reverse=True):
             with contextlib.suppress(OSError):
-                names = os.listdir(self.root / folder)
+                names = os.listdir(self.path(folder))
                 drafts = [name for name in names if name.endswith(DRAFT_SUFFIX)]
                 for name in drafts:
-                    (self.root / folder / name).unlink()
+                    (self.path(folder) / name).unlink()
                 if folder and drafts == names:
-                    (self.root / folder).rmdir()
+                    self.path(folder).rmdir()
 
 
 def _folder(name: str) -> str:
     return name.rpartition("/")[0]
 
 
-def index_of(names: Collection[str], origins: Mapping[str, str]) -> str:
-    """Return the list of these files. `origins` gives the job's file for each folder."""
+def origin_in(text: bytes) -> str | None:
+    """Return the job's file that a rendered file's header names."""
+    found = _ORIGIN.search(text[:2000].decode(errors="replace"))
+    return found[1] if found else None
+
+
+def read_index(data: bytes) -> tuple[set[str], dict[str, str]]:
+    """Return a list's files, and the job's file for each folder that has no header."""
+    text = data.decode(errors="replace")
+    # The list comes from the repository, so no entry is trusted to stay inside the folder.
+    return set(filter(_ENTRY.fullmatch, text.splitlines())), dict(_LISTED_ORIGIN.findall(text))
+
+
+def index_of(names: Collection[str], origin_of: Callable[[str], str | None]) -> str:
+    """Return the list of these files. `origin_of` gives the job's file for a folder."""
     with_header = {_folder(name) for name in names if not name.endswith(".json")}
-    notes = [f"# {f} is from {printable(origins[f])}" for f in sorted(origins.keys() - with_header)]
+    headless = sorted({*map(_folder, names)} - with_header)
+    notes = [f"# {f} is from {printable(origin)}" for f in headless if (origin := origin_of(f))]
     return _INDEX_HEADER + "".join(f"{line}\n" for line in (*sorted(names), *notes))
 
 

@@ -17,9 +17,9 @@ from dcompile.config.project import Project
 from dcompile.config.workspace import Workspace
 from dcompile.diagnostics.display import CompileError, display_path
 from dcompile.diagnostics.problems import Problem
-from dcompile.project.batch import Result
 from dcompile.project.discover import closed_folders, patterns, why_closed
 from dcompile.project.output import OutputFolder
+from dcompile.project.result import Result
 from dcompile.project.select import job_keys
 from dcompile.project.strays import stray_jobs
 
@@ -33,19 +33,26 @@ def unsafe_removals(
     folder: OutputFolder,
     left_over: Sequence[str],
     allow_empty: bool,
+    kept: Collection[Path] = (),
 ) -> Iterator[Problem]:
-    """Yield a problem for each mistake that would have files of `left_over` removed."""
+    """Yield a problem for each mistake that would have files of `left_over` removed.
+
+    `kept` are the files of jobs that are built already, and were not compiled again.
+    """
     origins = {name.rpartition("/")[0]: folder.origin(name) for name in left_over}
     paths = {
         name: absolute(project.root / origin) if origin else None
         for name, origin in origins.items()
     }
-    built = {result.path for result in results}
+    built = {*kept, *(result.path for result in results)}
     lost = {name: path for name, path in paths.items() if path not in built}
-    is_empty = not any(result.files for result in results)
+    is_empty = not (kept or any(result.files for result in results))
+    used = {*built, *(path for result in results for path in result.reads)}
     found: dict[str, Problem] = {}
-    for reason, hint, name in _mistakes(workspace, project, results, lost, allow_empty, is_empty):
-        message = f"{reason}, so {display_path(folder.root / name)} would be removed"
+    for reason, hint, name in _mistakes(
+        workspace, project, built, used, lost, allow_empty, is_empty
+    ):
+        message = f"{reason}, so {display_path(folder.path(name))} would be removed"
         found.setdefault(reason, Problem("unsafe-removal", _JOBS, message, hint))
     yield from found.values()
     if is_empty and not (found or allow_empty) and (count := _jobs_in(origins)) > 1:
@@ -56,7 +63,8 @@ def unsafe_removals(
 def _mistakes(
     workspace: Workspace,
     project: Project,
-    results: Sequence[Result],
+    built: Collection[Path],
+    used: Collection[Path],
     lost: dict[str, Path | None],
     allow_empty: bool,
     is_empty: bool,
@@ -75,7 +83,7 @@ def _mistakes(
             yield f"{display_path(each)} {why}", "repair or remove it", name
         if path and os.path.lexists(path) and not (blocked or (allow_empty and is_empty)):
             yield f"{display_path(path)} is still there, but no longer among the jobs", hint, name
-    for stray, name in _still_defined(workspace, project, results, lost):
+    for stray, name in _still_defined(workspace, project, built, used, lost):
         reason = f"{display_path(stray)} looks like a job, but the `jobs` patterns miss it"
         yield reason, f"rename it or correct `jobs`; {hint}", name
     yield from () if allow_empty else _missing_folders(project, lost)
@@ -95,15 +103,19 @@ def _closed_above(path: Path, root: Path) -> dict[Path, str]:
 
 
 def _still_defined(
-    workspace: Workspace, project: Project, results: Sequence[Result], lost: dict[str, Path | None]
+    workspace: Workspace,
+    project: Project,
+    built: Collection[Path],
+    used: Collection[Path],
+    lost: dict[str, Path | None],
 ) -> Iterator[tuple[Path, str]]:
     """Yield each unused file that still holds a lost job, with that job's rendered folder."""
-    jobs = {*(result.path for result in results), *filter(None, lost.values())}
-    used = {*jobs, *project.own_files, *(path for result in results for path in result.reads)}
-    by_name = {name.partition("/")[2]: name for name in lost}
+    jobs = {*built, *filter(None, lost.values())}
+    used = {*jobs, *project.own_files, *used}
+    by_name = {name.rpartition("/")[2]: name for name in lost}
     by_stem = {_stem(path.name if path else name): name for name, path in lost.items()}
     for stray in stray_jobs(project, jobs, used):
-        if names := _job_names(workspace, stray):
+        if names := job_names(workspace, stray):
             yield from ((stray, by_name[name]) for name in names if name in by_name)
         elif _stem(stray.name) in by_stem:  # it is broken, so only its file name can tell
             yield stray, by_stem[_stem(stray.name)]
@@ -113,7 +125,7 @@ def _stem(name: str) -> str:
     return os.path.basename(name).lower().lstrip(".").partition(".")[0]
 
 
-def _job_names(workspace: Workspace, file: Path) -> list[str]:
+def job_names(workspace: Workspace, file: Path) -> list[str]:
     """Return the names of the jobs in a file, one for each point of its sweep."""
     with suppress(CompileError):  # from the project file of another project
         variants = workspace.variants(file, (), False)

@@ -12,9 +12,11 @@ from dcompile.config.compose.files import absolute
 from dcompile.config.project import Project
 from dcompile.config.yaml.decode import read_source
 from dcompile.diagnostics.problems import Refusal
-from dcompile.project.batch import Batch, FileKind, Result
+from dcompile.project import repository
+from dcompile.project.batch import Batch
 from dcompile.project.discover import project_jobs
 from dcompile.project.output import OutputFolder
+from dcompile.project.result import FileKind, Result
 
 # A file is searched as text, since a job that does not parse must still be checked.
 _JOB_KEY = re.compile(r"""(?m)(?:^|\A\{|^\s{1,4}(?="))"?(command|defaults(?=:\s*[\[-]))"?\s*:""")
@@ -31,8 +33,8 @@ def whole_jobs(
 
     @cache
     def built() -> set[Path]:
-        origins = OutputFolder(project.output).origins() if project else ()
-        return {absolute(project.root / origin) for origin in origins if project}
+        origins = OutputFolder(project.output).origins().values() if project else ()
+        return {absolute(project.root / origin) for origin in origins if project and origin}
 
     def is_job(result: Result) -> bool:
         whole = result.kind is FileKind.JOB
@@ -52,19 +54,27 @@ def whole_jobs(
 
 def jobs_for(batch: Batch, files: Sequence[Path]) -> tuple[list[Result], int]:
     """Return the jobs that are among these files or use them, and how many files were skipped."""
-    by_project: dict[Project | None, list[Path]] = {}
-    for file in files:
-        by_project.setdefault(
-            batch.compiler.workspace.project(file if file.is_dir() else file.parent), []
-        ).append(file)
+    workspace = batch.compiler.workspace
+    # A hook is given every kind of file, so where there are projects, they say what a job is.
+    only_listed = bool(os.environ.get("PRE_COMMIT") and repository.project_files())
+    shares: dict[Project | None, list[Path]] = {}
+    if only_listed:
+        shares |= repository.by_project(workspace, files).items()
+    else:
+        for file in files:
+            folder = file if file.is_dir() else file.parent
+            shares.setdefault(workspace.project(folder), []).append(file)
     results: list[Result] = []
-    skipped = 0
-    for project, own in by_project.items():
-        found = _in_project(batch, project, own) if project else _alone(batch, own, len(files))
-        touched = {path for result in found for path in (result.path, *result.reads)}
-        skipped += sum(file not in touched and not _stands_for_all(project, file) for file in own)
-        results += found
-    return results, skipped
+    used: set[Path] = set()
+    for project, own in shares.items():
+        batch.compiler.project = project
+        if project:
+            results += _in_project(batch, project, own, only_listed)
+            used.update(project.own_files)
+        else:
+            results += _alone(batch, own, len(files))
+    used.update(path for result in results for path in (result.path, *result.reads))
+    return results, sum(file not in used for file in files)
 
 
 def _alone(batch: Batch, files: Sequence[Path], given: int) -> list[Result]:
@@ -91,16 +101,18 @@ def _near(scripts: Sequence[Path]) -> list[Path]:
     return sorted({file for folder in folders for each in patterns for file in folder.glob(each)})
 
 
-def _in_project(batch: Batch, project: Project, files: Sequence[Path]) -> list[Result]:
+def _in_project(
+    batch: Batch, project: Project, files: Sequence[Path], only_listed: bool
+) -> list[Result]:
     jobs = project_jobs(project)
     listed, given = set(jobs), set(files)
     shared = (project.output, *(folder for folder in project.config_dirs if folder != project.root))
     strays = [
         f
-        for f in files
+        for f in (() if only_listed else files)
         if f not in listed and not any(map(f.is_relative_to, shared)) and job_keys(f)
     ]
-    everything = any(_stands_for_all(project, file) for file in files)
+    everything = not given.isdisjoint(project.own_files)
     # Any of the files may be a base of other jobs, and only composing those tells.
     results = whole_jobs(batch.compile([*jobs, *strays]), project, listed)
     folders = [file for file in files if file.is_dir()]
@@ -112,10 +124,6 @@ def _in_project(batch: Batch, project: Project, files: Sequence[Path]) -> list[R
         or not given.isdisjoint(result.reads)
         or any(map(result.path.is_relative_to, folders))
     ]
-
-
-def _stands_for_all(project: Project | None, file: Path) -> bool:
-    return project is not None and file in project.own_files
 
 
 def job_keys(file: Path) -> set[str]:

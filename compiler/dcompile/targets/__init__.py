@@ -29,6 +29,7 @@ from dcompile.targets.gpu_sources import GpuSource
 if TYPE_CHECKING:  # compiling a job reads no manifest, and submits nothing
     from dcompile.manifest.draft import JobDraft
     from dcompile.manifest.fields import ReadLog
+    from dcompile.manifest.update import Update
     from dcompile.submission.client import Client, Resizer
 
 
@@ -51,7 +52,13 @@ class Platform(Protocol):
 class Target(Platform, Protocol):
     """What the package of a target provides.
 
-    It may also have `check_bundle(plan, bundle)`, which checks the documents after the patches.
+    It may also have these:
+
+    - `check_bundle(plan, bundle)` checks the documents after the patches.
+    - `with_hash(job, bundle)` returns the job under a name that depends on its documents.
+    - `billed(job, machine, catalogue)` returns a node's machine, where nodes share machines.
+    - `other_machines(job, catalogue)` yields the machines that are paid for beside the nodes.
+    - `overridden(plan)` yields the keys that the platform's own options override.
     """
 
     def check(self, plan: Plan) -> Iterable[Problem]:
@@ -62,6 +69,14 @@ class Target(Platform, Protocol):
 
         Raises Refusal if the job cannot be written in the platform's format.
         """
+
+
+class Updater(Protocol):
+    """The `updates` module of a target whose files a controller applies again."""
+
+    HINT: str  # how to have a changed job started anew
+
+    def update(self, old: str, new: str) -> Update: ...
 
 
 class Reader(Protocol):
@@ -121,6 +136,12 @@ def target(name: str) -> Target:
 
 def client(name: str) -> Client:
     return cast("Client", import_module(f"{__name__}.{name}.client"))
+
+
+@cache
+def updater(name: str) -> Updater | None:
+    has_one = name in TARGETS and target_tables()[name].has_updater
+    return cast(Updater, import_module(f"{__name__}.{name}.updates")) if has_one else None
 
 
 def resizer(name: str) -> Resizer | None:

@@ -1,4 +1,6 @@
-image: ghcr.io/acme/trainer:1.4
+defaults: [release, _self_]
+
+image: ghcr.io/acme/trainer:${params.tag}
 command: python train.py
 args:
   data: $DATA_DIR

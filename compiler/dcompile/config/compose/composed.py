@@ -13,7 +13,7 @@ from dcompile.diagnostics.credentials import credentials_in, mask
 from dcompile.diagnostics.display import Diagnostic, excerpt, printable
 from dcompile.diagnostics.positions import Place, Source
 from dcompile.diagnostics.problems import Key, Problem, dotted
-from dcompile.diagnostics.rulebook import RULES
+from dcompile.diagnostics.rulebook import severity_of
 
 
 @dataclass(eq=False, repr=False)
@@ -30,6 +30,8 @@ class Composed:
     complete: bool = True
     # The dotted keys that the command line deletes.
     deleted: tuple[str, ...] = ()
+    # For a job of a sweep: each swept key or group, and its value as it was written.
+    swept: tuple[tuple[str, Node | None], ...] = ()
 
     def layer_of(self, node: Node) -> int:
         return self.layers.get(node.place.source, 0)
@@ -46,7 +48,7 @@ class Composed:
         unique = list(islice(dict.fromkeys(problems), limits.DIAGNOSTICS + 1))
         if len(unique) > limits.DIAGNOSTICS:
             # Warnings must not crowd out the error that would stop the job.
-            unique = sorted(dict.fromkeys(problems), key=lambda p: RULES[p.rule].severity)
+            unique = sorted(dict.fromkeys(problems), key=severity_of)
             message = f"only the first {limits.DIAGNOSTICS} problems of this job are shown"
             unique[limits.DIAGNOSTICS :] = [Problem("many-problems", (), message)]
         return [self._diagnostic(problem) for problem in unique]
@@ -77,7 +79,7 @@ class Composed:
         }
         return Diagnostic(
             rule=problem.rule,
-            severity=RULES[problem.rule].severity,
+            severity=severity_of(problem),
             message=self._safe(problem.message, quoted),
             hint=problem.hint and self._safe(problem.hint, quoted),
             file=first.file,

@@ -133,7 +133,7 @@ class Resolver:
             return found
         if node.value == MISSING:
             name = dotted(key)
-            hint = f"set it in the job, or pass {name}=VALUE"
+            hint = f"set it in the job or its configs; outside `build`, you can pass {name}=VALUE"
             raise Refusal(
                 Problem("missing-value", key, f"{name} is left open (???)", hint, place=node.place)
             )

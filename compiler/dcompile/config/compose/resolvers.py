@@ -1,4 +1,4 @@
-"""Evaluate nested interpolations and OmegaConf's `oc.*` resolvers on a tree of nodes.
+"""Evaluate nested interpolations, OmegaConf's `oc.*` resolvers and `slug` on a tree of nodes.
 
 OmegaConf parses them. Evaluating is done here so that text keeps its spelling, the limits hold,
 and nothing that another part of the process has registered with OmegaConf can reach the output.
@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 import warnings
+import zlib
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
@@ -26,6 +28,9 @@ from dcompile.diagnostics.wording import listing, shown
 
 # The parser is pure Python, and takes about a second for this much.
 _LONGEST = 50_000
+_LONGEST_LABEL = 63
+# `build` takes no override.
+_IN_A_FILE = "write the value into the job or a config that it uses, as CI can before it builds"
 _EXPRESSION = re.compile(r"(?<!\\)\$\{[^}\n]*\}*")
 _ARGUMENTS = {
     "oc.env": (1, 2),
@@ -34,6 +39,7 @@ _ARGUMENTS = {
     "oc.create": (1,),
     "oc.dict.keys": (1,),
     "oc.dict.values": (1,),
+    "slug": (1,),
 }
 
 
@@ -151,6 +157,8 @@ class _Visitor(GrammarVisitor):
         if name == "oc.create" or (name == "oc.decode" and self.as_node(first).value is None):
             return self.as_value(self.as_node(first))
         text = text_of(self.as_node(first), self.node)
+        if name == "slug":
+            return self.slug(text)
         if name == "oc.env":
             return self.environment(text, fallback)
         if name == "oc.decode":
@@ -160,10 +168,21 @@ class _Visitor(GrammarVisitor):
             return self.select(text, fallback[0] if fallback else None)
         return self.mapping_part(name, text)
 
+    def slug(self, text: str) -> str:
+        letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+        slug = re.sub(r"[^a-z0-9]+", "-", "".join(letters).lower()).strip("-")
+        if not slug:
+            raise self.fault(f"${{slug:...}} finds no Latin letter or digit in {shown(text)}")
+        if len(slug) <= _LONGEST_LABEL:
+            return slug
+        # The hash keeps two long texts apart that differ only in their ends.
+        ending = f"-{zlib.crc32(slug.encode()):08x}"
+        return slug[: _LONGEST_LABEL - len(ending)].rstrip("-") + ending
+
     def environment(self, variable: str, fallback: list[Any]) -> object:
         if not self.resolver.allow_env:
             message = "${oc.env:...} makes the output depend on who compiles it"
-            hint = "pass --allow-env to allow it, or set the value with an override"
+            hint = f"{_IN_A_FILE}; or pass --allow-env"
             raise self.fault(message, hint, "env-not-allowed")
         if variable.isprintable() and variable in os.environ:
             return os.environ[variable]
@@ -191,7 +210,7 @@ class _Visitor(GrammarVisitor):
     def unknown(self, name: str, args: tuple[str, ...]) -> Refusal:
         if name == "now":
             message = "${now:...} is refused: the same job must always give the same output"
-            return self.fault(message, "pass the value in as an override, such as params.run=...")
+            return self.fault(message, _IN_A_FILE)
         collision = explain_collision(self.node, self.key, f"${{{name}:{','.join(args)}}}")
         hint = "write ${oc.env:NAME}" if name == "env" else f"use {listing(_ARGUMENTS)}"
         return collision or self.fault(f"there is no resolver named {shown(name)}", hint)

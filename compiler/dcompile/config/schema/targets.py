@@ -30,8 +30,15 @@ class TargetTable(NamedTuple):
     variables: str | None = None
     # By a field's name in its manifest, the job's key that decides it, and that no patch should.
     decided: Mapping[str, str] = MappingProxyType({})
+    # By a job's key, a pattern for the paths of the manifest's fields that hold its very value.
+    # In the key, \1 stands for the pattern's group.
+    copies: Mapping[str, str] = MappingProxyType({})
+    # The same, for the fields that override the key in any other way.
+    overrides: Mapping[str, str] = MappingProxyType({})
     # Whether the manifests of several jobs can be printed as one YAML stream.
     one_stream: bool = False
+    # Whether its package has an `updates` module.
+    has_updater: bool = False
     # What messages call its manifest.
     manifest: str = ""
     # Any one of these identifies its manifest, even where a job was expected.

@@ -15,7 +15,7 @@ from dcompile.config.schema.validated import Validated
 from dcompile.config.yaml.nodes import Node
 from dcompile.diagnostics.problems import BadValue, Key, dotted
 
-_SWITCH = dict.fromkeys(("true", "yes", "on", "y", "1"), True) | dict.fromkeys(
+SWITCH = dict.fromkeys(("true", "yes", "on", "y", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "n", "0"), False
 )
 _INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
@@ -102,7 +102,7 @@ def _typed_scalar(text: str, schema: Schema) -> object:
         return int(word)
     if "number" in kinds and re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", word):
         return float(word)
-    return _SWITCH.get(word, text) if "boolean" in kinds else text
+    return SWITCH.get(word, text) if "boolean" in kinds else text
 
 
 def _remove(data: Any, key: Key, schema: Schema) -> bool:

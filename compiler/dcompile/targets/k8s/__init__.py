@@ -6,12 +6,21 @@ from dcompile.job import Job
 from dcompile.plan.capabilities import Capabilities
 from dcompile.plan.needs import Needs
 from dcompile.targets.k8s.kinds import kind_for
-from dcompile.targets.k8s.machines import machine
+from dcompile.targets.k8s.machines import billed, machine
 from dcompile.targets.k8s.placement import gpu_source
 from dcompile.targets.k8s.rules import check, check_bundle
-from dcompile.targets.k8s.write import render
+from dcompile.targets.k8s.write import render, with_hash
 
-__all__ = ["capabilities", "check", "check_bundle", "gpu_source", "machine", "render"]
+__all__ = [
+    "billed",
+    "capabilities",
+    "check",
+    "check_bundle",
+    "gpu_source",
+    "machine",
+    "render",
+    "with_hash",
+]
 
 
 def capabilities(job: Job, needs: Needs) -> Capabilities:

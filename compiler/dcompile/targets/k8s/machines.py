@@ -35,6 +35,32 @@ def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine 
     return None
 
 
+def billed(job: Job, node: Machine | None, catalogue: Catalogue) -> tuple[Machine | None, float]:
+    """Return the machine under a pod, or else the smallest that holds it, and the pod's share."""
+    provider, model = job.section("k8s").get("provider"), placement.selected_model(job)
+    name, gpus = (node and node.name) or _stated_type(job), job.resources.gpus
+    if not (name or (provider and (model or not gpus))):
+        return None, 1
+    model = node.model if node and node.model else model
+    needs = replace(job.resources, accelerator=Accelerator(model, gpus) if gpus else None)
+    whole = _holding(catalogue, provider, name, needs)
+    return whole, gpus / whole.gpus if whole and whole.gpus and gpus else 1
+
+
+@lru_cache(maxsize=256)
+def _holding(
+    catalogue: Catalogue, provider: str | None, name: str | None, needs: Resources
+) -> Machine | None:
+    cloud = _cloud(catalogue, provider, name)
+    rows = [
+        row for row in cloud.rows if (row.name.lower() == name.lower() if name else row.pickable)
+    ]
+    try:
+        return choose(cloud, _enough_gpus(needs, rows), name, [])
+    except Refusal:
+        return None
+
+
 @lru_cache(maxsize=256)
 def _cloud(catalogue: Catalogue, provider: str | None, stated: str | None) -> Cloud:
     rows = [row for each in ([provider] if provider else PROVIDERS) for row in catalogue.rows(each)]
@@ -50,25 +76,25 @@ def _stated_type(job: Job) -> str | None:
     return settings.get("instance_type") or selected
 
 
-def _enough_gpus(job: Job, rows: list[Machine]) -> Resources:
-    """Return the job's needs with the fewest GPUs that one of the machines has for them."""
-    asked = job.resources.accelerator
+def _enough_gpus(needs: Resources, rows: list[Machine]) -> Resources:
+    """Return the needs with the fewest GPUs that one of the machines has for them."""
+    asked = needs.accelerator
     if not asked:
-        return job.resources
+        return needs
     counts = [row.gpus for row in rows if row.gpus >= asked.count and has_model(row, asked.model)]
     whole = Accelerator(asked.model, min(counts, default=asked.count))
-    return replace(job.resources, accelerator=whole)
+    return replace(needs, accelerator=whole)
 
 
 def _pinned(job: Job, cloud: Cloud, pin: str, problems: list[Problem]) -> Machine:
     rows = [row for row in cloud.rows if row.name.lower() == pin.lower()]
-    node = choose(cloud, _enough_gpus(job, rows), pin, problems)
+    node = choose(cloud, _enough_gpus(job.resources, rows), pin, problems)
     return node.with_count(job.resources.gpus) if job.resources.accelerator else node
 
 
 def _smallest(job: Job, cloud: Cloud) -> Machine:
     """Return the VM size on AKS, which has no label for a GPU model."""
-    needs = _enough_gpus(job, [row for row in cloud.rows if row.pickable])
+    needs = _enough_gpus(job.resources, [row for row in cloud.rows if row.pickable])
     return pick(cloud, needs).with_count(job.resources.gpus)
 
 

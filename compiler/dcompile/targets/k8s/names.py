@@ -19,9 +19,8 @@ def check_name(job: Job, kind: str, limit: int, replicas: int) -> Iterator[Probl
     `limit` is the longest name for an index of one digit.
     """
     room = limit + 1 - len(str(max(replicas - 1, 0)))
-    return long_name(
-        job, room, f"{kind} of {counted(replicas, 'pod')}", (("nodes",), ("k8s", "kind"))
-    )
+    related = (("nodes",), ("k8s", "kind"), ("k8s", "hash_suffix"))
+    return long_name(job, room, f"{kind} of {counted(replicas, 'pod')}", related)
 
 
 def is_object_name(text: str) -> bool:

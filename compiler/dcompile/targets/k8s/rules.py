@@ -11,7 +11,7 @@ from dcompile.diagnostics.problems import Key, Problem
 from dcompile.diagnostics.wording import shown
 from dcompile.job import Job
 from dcompile.manifest.bundle import Bundle
-from dcompile.manifest.patch import patches_in, read_yaml
+from dcompile.manifest.patch import dict_at, patches_in, read_yaml
 from dcompile.plan import Plan
 from dcompile.targets.k8s import code, fabric, placement, security, volumes
 from dcompile.targets.k8s.kinds import kind_for
@@ -41,6 +41,14 @@ def check(plan: Plan) -> Iterator[Problem]:
 
 def check_bundle(plan: Plan, bundle: Bundle) -> Iterator[Problem]:
     yield from _check_patched_pods(plan.job, bundle)
+    settings = plan.job.section("k8s")
+    if settings.get("hash_suffix") and settings.get("patch"):
+        names = (dict_at(read_yaml(each.text), "metadata").get("name") for each in bundle.documents)
+        if not all(str(name).startswith(plan.job.name) for name in names):
+            message = "the patch gives the workload a name without the hash"
+            yield Problem(
+                "setting-ignored", ("k8s", "hash_suffix"), message, None, (("k8s", "patch"),)
+            )
     if any(len(document.text.encode()) > _LARGEST_OBJECT for document in bundle.documents):
         message = "the workload is larger than 256 KiB, the most that `kubectl apply` takes"
         yield Problem("too-large", ("env",), message, "move the bulk into a file", (("args",),))

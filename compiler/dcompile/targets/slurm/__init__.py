@@ -22,10 +22,11 @@ from dcompile.shell import words
 from dcompile.targets import gpu_sources
 from dcompile.targets.gpu_sources import GpuSource, Odds
 from dcompile.targets.slurm import code, containers, options
+from dcompile.targets.slurm.options import overridden
 from dcompile.targets.slurm.rules import check
 from dcompile.targets.slurm.write import render
 
-__all__ = ["capabilities", "check", "gpu_source", "machine", "render"]
+__all__ = ["capabilities", "check", "gpu_source", "machine", "overridden", "render"]
 
 # The options of sbatch that choose nodes, or ask for their devices.
 _HARDWARE = """partition constraint prefer nodelist nodefile reservation clusters gres gpus

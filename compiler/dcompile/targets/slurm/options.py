@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from dcompile.diagnostics.problems import Key
@@ -11,6 +12,7 @@ from dcompile.job import GPU, Job
 from dcompile.manifest.render import Quoted
 from dcompile.plan import Plan
 from dcompile.plan.needs import Start
+from dcompile.plan.overridden import Overridden
 from dcompile.values.units import GIB, MIB
 
 _OPTIONS: Key = ("slurm", "options")
@@ -67,6 +69,18 @@ def stated(job: Job) -> dict[str, Option]:
         elif value is not None:
             found[name] = Option(None if word in ("true", "yes", "on") else value, key)
     return found
+
+
+def overridden(plan: Plan) -> Iterator[Overridden]:
+    """Yield the keys of the job whose work `slurm.options` or `slurm.srun_args` does."""
+    job, given = plan.job, stated(plan.job)
+    for key, names in {**DECIDED_BY, ("nodes",): ["array"]}.items():
+        for option in (given[name] for name in names if name in given):
+            yield Overridden(".".join(map(str, key)), option.key, key[0] == "slurm", option.value)
+    if re.search(r"--container(-image)?\b(?!-)", str(job.section("slurm").get("srun_args"))):
+        yield Overridden("image", ("slurm", "srun_args"))
+    for name in given.keys() & {"container", "container-image"}:
+        yield Overridden("image", given[name].key, True, given[name].value)
 
 
 def names_any(job: Job, *names: str) -> bool:

@@ -11,11 +11,11 @@ from dcompile.plan.needs import BY_RANK, Needs, Rendezvous, Start
 from dcompile.plan.node_env import ALONE, ONLY_PEER, NodeEnv
 from dcompile.shell import words
 from dcompile.targets.vertex import fabric, secrets, storage
-from dcompile.targets.vertex.machines import gpu_source, machine
+from dcompile.targets.vertex.machines import gpu_source, machine, other_machines
 from dcompile.targets.vertex.rules import MAX_ENV, check
 from dcompile.targets.vertex.write import render
 
-__all__ = ["capabilities", "check", "gpu_source", "machine", "render"]
+__all__ = ["capabilities", "check", "gpu_source", "machine", "other_machines", "render"]
 
 
 # Vertex's own RANK and MASTER_ADDR are undocumented and may count reduction servers.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from dcompile.diagnostics.problems import Problem, Refusal, with_related_key
@@ -12,6 +13,7 @@ from dcompile.machines.fabric import choose_for
 from dcompile.machines.pick import Cloud
 from dcompile.targets import gpu_sources
 from dcompile.targets.gpu_sources import GpuSource, Odds
+from dcompile.targets.vertex.pools import reduction_servers
 from dcompile.values import accelerators
 from dcompile.values.accelerators import Accelerator
 
@@ -81,3 +83,11 @@ def gpu_source(job: Job, catalogue: Catalogue) -> GpuSource | None:
         return GpuSource(_ACCELERATOR, Odds.STATED)
     pinned = gpu_sources.in_pin(job, catalogue, "vertex", "machine_type")
     return pinned or gpu_sources.in_patches(job, "vertex")
+
+
+def other_machines(job: Job, catalogue: Catalogue) -> Iterator[tuple[Machine | None, int]]:
+    """Yield the machine of the reduction servers, and their number."""
+    count, name = reduction_servers(job)
+    if count:
+        rows = (row for row in catalogue.rows("vertex") if row.name == name and not row.gpus)
+        yield next(rows, None), count

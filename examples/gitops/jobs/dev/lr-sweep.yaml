@@ -1,5 +1,5 @@
 defaults: [finetune, hardware: l4, stage: dev, _self_]
 
-name: sft-lr-${args.lr}
+name: sft-lr-${slug:${args.lr}}
 sweep:
-  args.lr: [1e-4, 3e-4, 1e-3]
+  args.lr: [1e-4, 3e-4, 0.001]

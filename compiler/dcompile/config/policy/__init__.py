@@ -1,0 +1,57 @@
+"""Read a project's policy. A condition that could never tell two jobs apart is an error."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from dcompile.config.compose.composed import Composed
+from dcompile.config.policy.conditions import Condition, condition
+from dcompile.config.schema.validate import validate
+from dcompile.config.yaml.decode import read_source
+from dcompile.config.yaml.nodes import Node
+from dcompile.config.yaml.reader import only_document, parse
+from dcompile.diagnostics.display import CompileError
+from dcompile.diagnostics.positions import Source
+from dcompile.diagnostics.problems import Problem, Refusal
+
+
+class PolicyRule(NamedTuple):
+    """One of a team's rules."""
+
+    message: str
+    only_warns: bool
+    when: tuple[Condition, ...]
+    require: tuple[Condition, ...]
+
+
+def read_policy(path: Path) -> tuple[PolicyRule, ...]:
+    """Raises CompileError if the file is invalid."""
+    start = Source(path, "").start()
+    try:
+        parsed = parse(read_source(path))
+        listed = only_document(parsed) or Node([], start)
+    except Refusal as refused:
+        raise CompileError(Composed(Node({}, start)).diagnose([refused.problem])) from None
+    file = Composed(Node({"policy": listed}, listed.place))
+    checked = validate(file.root, "policy.json")
+    problems = parsed.problems + checked.problems
+    conditions = [
+        [tuple(_conditions(node.child(part), problems)) for part in ("when", "require")]
+        for _, node in listed.items()
+    ]
+    if problems:
+        raise CompileError(file.diagnose(problems))
+    return tuple(
+        PolicyRule(data["message"], data.get("severity") == "warning", when, require)
+        for data, (when, require) in zip(checked.data["policy"], conditions, strict=True)
+    )
+
+
+def _conditions(mapping: Node | None, problems: list[Problem]) -> Iterator[Condition]:
+    for name, node in mapping.value.items() if mapping and isinstance(mapping.value, dict) else ():
+        try:
+            yield condition(name, node)
+        except Refusal as refused:
+            problems.append(refused.problem)

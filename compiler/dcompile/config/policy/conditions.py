@@ -1,0 +1,217 @@
+"""A condition on one key of a job: a literal, a JSON Schema, `true` or `false`.
+
+A job's values are text, on which JSON Schema's keywords for numbers would always pass. So a value
+gets the type that the schema's keywords are about, and fails if it cannot have it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import jsonschema_rs
+
+from dcompile.config.policy.keys import resolve
+from dcompile.config.schema import schemas
+from dcompile.config.schema.formats import FORMATS
+from dcompile.config.schema.schemas import Schema
+from dcompile.config.schema.targets import aliases
+from dcompile.config.schema.validate import SWITCH
+from dcompile.config.yaml.nodes import Node
+from dcompile.diagnostics.problems import BadValue, Refusal, refusal
+from dcompile.diagnostics.wording import choose_from, closest, shown
+from dcompile.values.accelerators import parse_gpu, variants
+
+# Draft 7's keywords, by the type that they are about. `$ref` is left out, since it may fetch.
+_ABOUT = {
+    "number": "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf".split(),
+    "string": "pattern minLength maxLength".split(),
+    "array": "items contains minItems maxItems uniqueItems".split(),
+    "object": "properties patternProperties additionalProperties propertyNames required "
+    "minProperties maxProperties".split(),
+}
+_OF_THE_SAME_VALUE = "not allOf anyOf oneOf if then else".split()
+_OF_PARTS = "items contains additionalProperties propertyNames".split()
+_KEYWORDS = [*chain(*_ABOUT.values()), *_OF_THE_SAME_VALUE, "type", "enum", "const", "description"]
+_NUMERIC_FORMATS = (None, "cpus", "gpu", "nodes")
+
+
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """A key, with its schema in a job, and what the policy says of it."""
+
+    name: str
+    key: tuple[str, ...]
+    schema: Schema
+    stated: Node
+
+    def holds(self, value: Node | None) -> bool:
+        """Return whether the job's value meets this. None is a key that is not set."""
+        wanted = self.stated
+        if isinstance(switch := wanted.as_yaml() if wanted.plain else None, bool):
+            is_on = value is not None and SWITCH.get(str(value.value).lower(), True)
+            if switch or value is None:
+                return is_on == switch
+            # A variable or a label that says 0 is still set. An argument that is false is left out.
+            is_left_out = self.key[0] == "args" and value.plain and value.as_yaml() is False
+            return is_left_out or (not is_on and "boolean" in schemas.types_of(self.schema))
+        if not isinstance(wanted.value, dict):
+            return value is not None and self._equals(value, wanted)
+        if value is None:
+            return "null" in self._types and self._validator.is_valid(None)
+        try:
+            return bool(self._validator.is_valid(self._instance(value)))
+        except ValueError:
+            return False
+
+    def _equals(self, value: Node, wanted: Node) -> bool:
+        if not (isinstance(value.value, str) and isinstance(wanted.value, str)):
+            return bool(value.as_text() == wanted.as_text())
+        with suppress(ValueError):
+            if self.schema.get("format") == "gpu":
+                ours, theirs = parse_gpu(value.value), parse_gpu(wanted.value)
+                is_model = not theirs.model or ours.model in (theirs.model, *variants(theirs.model))
+                return is_model and ours.count == theirs.count
+            return self.meaning(value.value) == self.meaning(wanted.value)
+        return False
+
+    def meaning(self, text: str) -> object:
+        """Return what the text means under this key. Raises ValueError if it cannot stand there."""
+        kinds, word = schemas.types_of(self.schema), text.strip().lower()
+        if "format" in self.schema:
+            return FORMATS[self.schema["format"]](text)
+        if choices := self.schema.get("enum"):
+            word = aliases().get(word, word) if self.name == "target" else word
+            if word not in map(str.lower, choices):
+                raise BadValue(f"{self.name} cannot be {shown(text)}", choose_from(text, choices))
+            return word
+        if not kinds or "string" in kinds:
+            return text
+        if "boolean" in kinds and word in SWITCH:
+            return SWITCH[word]
+        if {"number", "integer"} & {*kinds}:
+            with suppress(ValueError):
+                return float(text)
+        raise BadValue(f"{self.name} cannot be {shown(text)}")
+
+    @cached_property
+    def parts(self) -> list[dict[str, Node]]:
+        """Return the schema, and those inside it that are about the same value."""
+        return list(_subschemas(self.stated, _OF_THE_SAME_VALUE))
+
+    @cached_property
+    def choices(self) -> list[Node]:
+        listed = (item for p in self.parts if "enum" in p for _, item in p["enum"].items())
+        return [*listed, *(part["const"] for part in self.parts if "const" in part)]
+
+    @cached_property
+    def about(self) -> set[str]:
+        used = {keyword for part in self.parts for keyword in part}
+        return {kind for kind, keywords in _ABOUT.items() if not used.isdisjoint(keywords)}
+
+    @cached_property
+    def _types(self) -> set[str]:
+        stated = (part["type"].as_text() for part in self.parts if "type" in part)
+        names = (name for each in stated for name in (each if isinstance(each, list) else [each]))
+        return {name or "null" for name in names}
+
+    @cached_property
+    def _validator(self) -> Any:
+        return jsonschema_rs.Draft7Validator(_as_schema(self.stated), validate_formats=False)
+
+    def _instance(self, value: Node) -> Any:
+        """Return the value as the type that the schema is about. Raises ValueError."""
+        wanted, text = self.about | self._types, value.value
+        if isinstance(text, list) and self.about == {"string"}:
+            return " ".join(str(item.value) for item in text)
+        if not isinstance(text, str):
+            if self.about and ("array" if isinstance(text, list) else "object") not in self.about:
+                raise ValueError
+            return value.as_yaml()
+        if wanted & {"number", "integer"}:
+            return _number(parse_gpu(text).count if self.schema.get("format") == "gpu" else text)
+        if wanted == {"array"}:
+            return [text]
+        if same := next((each for each in self.choices if self._equals(value, each)), None):
+            return same.as_text() if "string" in wanted else same.as_yaml()
+        return SWITCH.get(text.lower(), text) if "boolean" in wanted else text
+
+
+def _number(text: str | int) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError
+    return number
+
+
+def condition(name: str, stated: Node) -> Condition:
+    """Raises Refusal if the key is unknown, or if no job could meet or fail the condition."""
+    found = Condition(name, *resolve(name, stated.key_place or stated.place), stated)
+    kinds = schemas.types_of(found.schema)
+    if stated.value is None:
+        raise _invalid(stated, f"{name} has no condition", "write false for `must not be set`")
+    if isinstance(stated.value, list) and "array" not in kinds and found.schema:
+        raise _invalid(stated, f"{name} is never a list", "for a choice, write {enum: [...]}")
+    if isinstance(stated.value, dict):
+        _check_schema(found)
+    is_switch = stated.plain and isinstance(stated.as_yaml(), bool)
+    for each in () if is_switch else (stated, *found.choices):
+        try:
+            if isinstance(each.value, str):
+                found.meaning(each.value)
+        except BadValue as error:
+            raise _invalid(each, error.message, error.hint) from None
+    return found
+
+
+def _check_schema(found: Condition) -> None:
+    stated, name = found.stated, found.name
+    for part in _subschemas(stated, [*_OF_THE_SAME_VALUE, *_OF_PARTS, *_ABOUT["object"][:2]]):
+        for keyword in part.keys() - _KEYWORDS:
+            guess = closest(keyword, _KEYWORDS, 0.7) if len(keyword) > 2 else None
+            is_key = "object" in schemas.types_of(found.schema) and part is stated.value
+            hint = f"for a key, write {name}.{keyword}" if is_key else None
+            hint = f"did you mean {guess}?" if guess else hint
+            message = f"{shown(keyword)} is not a keyword that a policy's schema can have"
+            raise refusal("unknown-key", part[keyword].key_place or stated.place, message, hint)
+    try:
+        jsonschema_rs.Draft7Validator(_as_schema(stated))
+    except ValueError as error:
+        reason = str(error).partition("\n")[0]
+        raise _invalid(stated, f"this is not a valid JSON Schema: {reason}") from None
+    if "number" in found.about and found.schema.get("format") not in _NUMERIC_FORMATS:
+        hint = "use total.hours" if name == "timeout" else "list the values under enum"
+        raise _invalid(stated, f"{name} is not a number", hint)
+
+
+def _subschemas(node: Node, under: list[str]) -> Iterator[dict[str, Node]]:
+    if isinstance(node.value, list):
+        for item in node.value:
+            yield from _subschemas(item, under)
+    elif isinstance(node.value, dict):
+        yield node.value
+        for keyword in (keyword for keyword in under if keyword in node.value):
+            inner = node.value[keyword]
+            is_by_name = keyword in ("properties", "patternProperties")
+            for each in (item for _, item in inner.items()) if is_by_name else [inner]:
+                yield from _subschemas(each, under)
+
+
+def _as_schema(node: Node, keyword: str | int = "") -> Any:
+    """Return a schema's data. A pattern is text, and so is the type `null`, even without quotes."""
+    if isinstance(node.value, dict):
+        return {name: _as_schema(item, name) for name, item in node.value.items()}
+    if isinstance(node.value, list):
+        return [_as_schema(item, keyword) for item in node.value]
+    if keyword == "type":
+        return node.value or "null"
+    return node.value if keyword == "pattern" else node.as_yaml()
+
+
+def _invalid(node: Node, message: str, hint: str | None = None) -> Refusal:
+    place = node.place if node.value else node.key_place or node.place
+    return refusal("invalid-value", place, message, hint)

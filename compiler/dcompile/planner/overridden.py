@@ -1,0 +1,99 @@
+"""Find the keys of a job that its patches override, by rendering it without them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dcompile.config.schema.targets import target_tables
+from dcompile.diagnostics.problems import Key
+from dcompile.job import Job
+from dcompile.manifest.bundle import Bundle
+from dcompile.manifest.patch import patches_in, read_yaml
+from dcompile.plan import Plan
+from dcompile.plan.overridden import Overridden
+from dcompile.targets import target
+
+# A list's items go by one of these in a path, so that their order does not matter.
+_ITEM_NAMES = ("name", "key", "Key")
+
+
+def overridden_keys(plan: Plan, patched: Bundle, folder: Path) -> list[Overridden]:
+    name = plan.capabilities.name
+    writer, table = target(name), target_tables()[name]
+    found = list(writer.overridden(plan)) if hasattr(writer, "overridden") else []
+    for section, key in plan.capabilities.container.image_keys:
+        if key in plan.job.section(str(section)):
+            found.append(Overridden("image", (section, key)))
+    patches = {
+        (*job.scope[: 2 * (job is not plan.job)], name, key): patch
+        for job in (plan.job, *(role.job for role in plan.job.roles.values()))
+        for key, patch in patches_in(job.section(name)).items()
+    }
+    if not patches:
+        return found
+    bare = writer.render(_without_patches(plan), folder)
+    for path, value in _changes(bare, patched):
+        by = _setter(patches, path)
+        for keys, is_known in ((table.copies, True), (table.overrides, False)):
+            matches = ((key, re.search(each, path, re.IGNORECASE)) for key, each in keys.items())
+            found += (Overridden(m.expand(key), by, is_known, value) for key, m in matches if m)
+    return found
+
+
+def _without_patches(plan: Plan) -> Plan:
+    name = plan.capabilities.name
+
+    def bare(job: Job) -> Job:
+        own = {key: value for key, value in job.section(name).items() if not key.endswith("patch")}
+        return replace(job, sections={**job.sections, name: own})
+
+    specs = (replace(s, group=s.group._replace(job=s.job.everywhere(bare))) for s in plan.specs)
+    return replace(plan, job=plan.job.everywhere(bare), specs=tuple(specs))
+
+
+def _changes(bare: Bundle, patched: Bundle) -> Iterator[tuple[str, str | None]]:
+    """Yield the path and the new value of each field that differs."""
+    for old, new in zip(bare.documents, patched.documents, strict=True):
+        if old.text != new.text and not old.embeds:
+            before, after = (dict(_fields(read_yaml(each.text), ())) for each in (old, new))
+            paths = (path for path in before | after if before.get(path) != after.get(path))
+            yield from ((path, after.get(path)) for path in paths)
+
+
+def _fields(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+        names = [next((str(item[n]) for n in _ITEM_NAMES if n in item), "") for item in value]
+        are_distinct = all(names) and len(set(names)) == len(names)
+        value = dict(zip(names if are_distinct else range(len(value)), value, strict=True))
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _fields(item, (*path, str(name)))
+    elif value is not None:
+        yield "/".join(path), str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _setter(patches: dict[Key, Any], path: str) -> Key:
+    """Return the key, inside one of the patches, that has the most in common with a path."""
+
+    def likeness(pair: tuple[Key, str]) -> tuple[bool, int]:
+        steps = pair[1].split("/")
+        return path.endswith(steps[-1]), sum(step in path.split("/") for step in steps)
+
+    parts = (pair for key, patch in patches.items() for pair in _parts(patch, key, str(key[-1])))
+    return max(parts, key=likeness)[0]
+
+
+def _parts(value: Any, key: Key, path: str) -> Iterator[tuple[Key, str]]:
+    """Yield each key of a patch with its path. That of an operation is the one that it names."""
+    if isinstance(value, dict) and {"op", "path"} <= value.keys():
+        yield key, str(value["path"])
+        return
+    yield key, path
+    if isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            named = item.get("name", step) if isinstance(item, dict) else step
+            yield from _parts(item, (*key, step), f"{path}/{named}")

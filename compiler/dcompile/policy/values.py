@@ -1,0 +1,162 @@
+"""The values that a key has on the platform: the job's, and any that a patch puts in its place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from dcompile.config.compose.composed import Composed
+from dcompile.config.schema.targets import target_tables
+from dcompile.config.yaml.nodes import Node
+from dcompile.diagnostics.problems import Key, dotted
+from dcompile.frameworks import processes_per_node
+from dcompile.job import GPU, TARGET_OVERRIDES, Job
+from dcompile.plan import Plan
+from dcompile.plan.overridden import Overridden
+from dcompile.planner.usage import Amount, Usage
+from dcompile.values.accelerators import gpu_text
+
+if TYPE_CHECKING:
+    from dcompile.config.policy.conditions import Condition
+
+_SIZE: tuple[Key, ...] = (GPU, ("nodes",))
+_TIMEOUT: Key = ("timeout",)
+
+
+class Value(NamedTuple):
+    """A value, which is None if it is not set, and the keys of the job that decide it."""
+
+    node: Node | None
+    key: Key
+    related: tuple[Key, ...] = ()
+    why_unknown: str = ""
+
+    @property
+    def described(self) -> str:
+        if self.node is None:
+            return "is not set"
+        return f"is {self.node.value[:200]}" if isinstance(self.node.value, str) else "is set"
+
+
+class Subject(NamedTuple):
+    """A job on one target, or on none, in which case it has no plan and no usage."""
+
+    composed: Composed
+    job: Job
+    plan: Plan | None = None
+    usage: Usage | None = None
+    overridden: Sequence[Overridden] = ()
+
+    def views(self) -> Iterator[View]:
+        groups = self.plan.groups if self.plan else self.job.groups()
+        roles = {g.role if g.role in self.job.roles else None: g.job for g in groups}
+        return (View(self, role, job) for role, job in roles.items())
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """The job as the nodes of one role get it."""
+
+    subject: Subject
+    role: str | None
+    job: Job
+
+    @property
+    def target(self) -> str | None:
+        return self.subject.plan.capabilities.name if self.subject.plan else None
+
+    def has_key(self, wanted: Condition) -> bool:
+        """Return False for another target's key, or for one that only a target would decide."""
+        if wanted.key[0] in target_tables():
+            return (
+                wanted.key[0] == self.target if self.target else bool(self._stated(wanted.key).node)
+            )
+        return bool(self.target) or wanted.name not in ("target", "total.usd")
+
+    def values(self, wanted: Condition) -> Iterator[Value]:
+        if wanted.key[0] == "total":
+            yield self._total(wanted.name)
+            return
+        yield self._own(wanted)
+        for each in self.subject.overridden:
+            if each.name == wanted.name and each.is_known:
+                yield Value(self._text(each.value), each.by)
+            elif _overlap(each.name, wanted.name):
+                yield Value(None, each.by, (), f"{dotted(each.by)} overrides it")
+
+    def _text(self, value: object) -> Node | None:
+        return None if value is None else Node(str(value), self.subject.composed.root.place, True)
+
+    def _total(self, name: str) -> Value:
+        job = self.subject.job
+        usage = self.subject.usage or Usage(
+            Amount(sum(group.replicas * group.job.resources.gpus for group in job.groups())),
+            Amount(job.timeout and job.timeout / 3600, "the job has no timeout"),
+            Amount(None),
+        )
+        amount, (key, *related) = {
+            "total.gpus": (usage.gpus, _SIZE),
+            "total.hours": (usage.hours, (_TIMEOUT,)),
+            "total.usd": (usage.usd, (_TIMEOUT, *_SIZE)),
+        }[name]
+        if amount.value is None:
+            return Value(None, amount.by or key, (*related, ("name",)), amount.why_not)
+        number = f"{amount.value:.{2 if name == 'total.usd' else 6}f}".rstrip("0").rstrip(".")
+        return Value(self._text(number), key, tuple(related))
+
+    def _own(self, wanted: Condition) -> Value:
+        job, stated = self.job, self._stated(wanted.key)
+        # A pinned machine or the hosts may decide these, and a range counts at its largest.
+        if wanted.name == "resources.gpu":
+            gpu = job.resources.accelerator
+            return stated._replace(node=self._text(gpu_text(gpu) if gpu and gpu.count else 0))
+        if wanted.name in ("target", "nodes", "nproc_per_node"):
+            counts = {"nodes": job.nodes, "nproc_per_node": processes_per_node(job)}
+            return stated._replace(node=self._text(counts.get(wanted.name, self.target)))
+        if wanted.name == "args" and job.args:
+            words = [node for arg in job.args if (node := self._text(arg.text))]
+            return stated._replace(node=self.subject.composed.root.holding(words))
+        if len(wanted.key) == 2 and wanted.key[0] == "mounts" and stated.node:
+            uris = (m.uri_for(self.target or "") for m in job.mounts if m.variable == wanted.key[1])
+            return next((Value(self._text(uri.text), uri.key) for uri in uris if uri), stated)
+        if stated.node is None and isinstance(default := wanted.schema.get("default"), str | int):
+            is_absence = wanted.stated.plain and wanted.stated.as_yaml() is False
+            return stated._replace(node=None if is_absence else self._text(default))
+        return stated
+
+    def _stated(self, key: tuple[str, ...]) -> Value:
+        """Look the key up in the target's section, then the role, and then the job."""
+        scopes: list[Key] = [(self.target,)] if self.target and key[0] in TARGET_OVERRIDES else []
+        scopes += [("roles", self.role), ()] if self.role else [()]
+        found: list[tuple[Key, Node]] = []
+        for scope in scopes:
+            top = self.subject.composed.root.find((*scope, key[0]))
+            if top and top.value is not None:
+                found += _under(top, (*scope, key[0]), key[1:])[-1:]
+                if not isinstance(top.value, dict):  # only a mapping merges
+                    break
+        if not found or found[0][1].value in (None, [], {}):
+            return Value(None, found[0][0] if found else key, (("name",),) * (not found))
+        at, node = found[0]
+        if all(isinstance(each.value, dict) for _, each in found):
+            merged = {str(n): item for _, each in reversed(found) for n, item in each.items()}
+            node = node.holding({n: item for n, item in merged.items() if item.value is not None})
+        return Value(node, at)
+
+
+def _under(node: Node, at: Key, steps: tuple[str, ...]) -> list[tuple[Key, Node]]:
+    """Return what a mapping has at a path, whether its keys are nested or dotted."""
+    if not steps:
+        return [(at, node)]
+    path, found = ".".join(steps), []
+    for name, inner in node.value.items() if isinstance(node.value, dict) else ():
+        # An argument's name may be written with its dashes.
+        bare = name.lstrip("-") if at[-1] == "args" else name
+        if f"{path}.".startswith(f"{bare}."):
+            found += _under(inner, (*at, name), tuple(filter(None, path[len(bare) :].split("."))))
+    return found
+
+
+def _overlap(one: str, other: str) -> bool:
+    return f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")

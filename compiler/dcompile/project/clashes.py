@@ -1,0 +1,83 @@
+"""Find the jobs of a batch that would overwrite each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from dcompile.config.compose.composed import Composed
+from dcompile.diagnostics.display import display_path
+from dcompile.diagnostics.problems import Problem
+from dcompile.diagnostics.wording import shown
+from dcompile.program.outputs import Output
+from dcompile.project.result import Result
+
+_NAME = ("name",)
+
+
+def clashes(
+    results: Sequence[Result], composed: Callable[[Result], Composed]
+) -> Iterator[tuple[Result, Problem]]:
+    yield from _duplicate_names(results, composed)
+    yield from _unfit_folders(results)
+    yield from _shared_outputs(results)
+
+
+def _duplicate_names(
+    results: Sequence[Result], composed: Callable[[Result], Composed]
+) -> Iterator[tuple[Result, Problem]]:
+    """Report jobs of one name, which would overwrite each other here and on the platform."""
+    first: dict[tuple[Path | None, str], Result] = {}
+    found = {
+        (result.path, other.path): (result, other)
+        for result in results
+        for target in (result.targets if result.name else ())
+        if (other := first.setdefault((result.root, result.folder(target)), result)) is not result
+    }
+    for result, other in found.values():
+        theirs = composed(other).root.child("name")
+        who, hint = (
+            f"{display_path(result.path)} and {display_path(other.path)}",
+            "rename one of them",
+        )
+        if result.path == other.path:
+            who, hint = (
+                "two jobs of this sweep",
+                "make the name differ for each value, or use none in it",
+            )
+        notes = (("the other job's name", theirs.place),) if theirs else ()
+        message = f"{who} are both named {result.name}"
+        yield result, Problem("duplicate-name", _NAME, message, hint, notes=notes)
+
+
+def _unfit_folders(results: Sequence[Result]) -> Iterator[tuple[Result, Problem]]:
+    """Under `layout: folders`, report a folder that cannot be listed, or that is a job's too."""
+    nested = {(each.root, each.within): each for each in results if each.within and each.files}
+    above = {
+        (root, within[: index + 1])
+        for root, within in nested
+        for index, letter in enumerate(within)
+        if letter == "/"
+    }
+    for result in nested.values():
+        if not result.within.isprintable() or "\\" in result.within:
+            message = f"the output folder cannot repeat the folder {shown(result.within)}"
+            yield result, Problem("invalid-value", (), message, "rename it")
+    for result in results if nested else ():
+        if result.files and (result.root, f"{result.within}{result.name}/") in above:
+            message = (
+                f"this job would be rendered among those of the folder {result.name} beside it"
+            )
+            yield result, Problem("duplicate-name", _NAME, message, "rename it, or move it there")
+
+
+def _shared_outputs(results: Sequence[Result]) -> Iterator[tuple[Result, Problem]]:
+    first: dict[tuple[Path, Output], Result] = {}
+    found: dict[object, tuple[Result, Result, Output]] = {}
+    for result in results:
+        for output in result.outputs:
+            if (other := first.setdefault((result.path, output), result)) is not result:
+                found.setdefault((result.path, output.key), (other, result, output))
+    for other, result, output in found.values():
+        message = f"{other.name} and {result.name} would both write to {output.text}"
+        yield result, Problem("shared-output", output.key, message, "put ${name} in the path")

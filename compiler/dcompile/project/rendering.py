@@ -1,0 +1,143 @@
+"""Compile a project's jobs for its output folder: all of them, or those that some files affect."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from dcompile.config.compose.files import absolute
+from dcompile.config.project import Project
+from dcompile.diagnostics.display import Diagnostic, display_path, has_errors, in_order
+from dcompile.diagnostics.problems import Problem
+from dcompile.diagnostics.rulebook import RULES
+from dcompile.project.batch import Batch
+from dcompile.project.discover import closed_folders, project_jobs
+from dcompile.project.layout import within
+from dcompile.project.output import OutputFolder
+from dcompile.project.readers import Readers
+from dcompile.project.removal import job_names
+from dcompile.project.result import Result
+from dcompile.project.select import whole_jobs
+from dcompile.values.paths import as_text
+
+
+@dataclass(eq=False, repr=False)
+class Rendering:
+    """The compiled jobs of a project."""
+
+    batch: Batch
+    project: Project
+    results: list[Result]
+    # The rendered folders whose jobs were not compiled, each with its job's file.
+    kept: Mapping[str, Path]
+    is_partial: bool = False
+
+    def diagnostics(self) -> list[Diagnostic]:
+        found = in_order([*self.batch.diagnostics(self.results), *self._without_targets()])
+        return found + self.on_project(self._unseen())
+
+    def on_project(self, found: Iterable[Problem]) -> list[Diagnostic]:
+        ignore, strict = self.project.ignore, self.batch.compiler.strict
+        kept = [p for p in found if p.rule not in ignore or RULES[p.rule].severity == "error"]
+        diagnostics = self.project.file.diagnose(kept)
+        return [replace(each, severity="error") if strict else each for each in diagnostics]
+
+    @cached_property
+    def _paths(self) -> dict[str, Path]:
+        own = {each.folder(target): each.path for each in self.results for target in each.files}
+        return {**self.kept, **own}
+
+    def origin_of(self, folder: str) -> str:
+        """Return the file of a rendered folder's job, relative to the project."""
+        return as_text(Path(os.path.relpath(self._paths[folder], self.project.root)).as_posix())
+
+    def _unseen(self) -> Iterator[Problem]:
+        for path, why in closed_folders(self.project).items():
+            message = f"{display_path(path)} {why}, so any job in it is skipped"
+            yield Problem("skipped-folder", ("jobs",), message)
+        if not (self.results or self.is_partial):
+            hint = "check its `jobs` patterns"
+            yield Problem("no-jobs", ("jobs",), "the project has no jobs", hint)
+
+    def _without_targets(self) -> list[Diagnostic]:
+        """Report the first job without targets, unless it says `targets: []` to be left out."""
+        for result in self.results:
+            if (
+                not result.targets
+                and not has_errors(result.diagnostics)
+                and not self.batch.composed(result).root.child("targets")
+            ):
+                message = f"{display_path(result.path)} has no targets, and the project names none"
+                problem = Problem("missing-key", ("targets",), message, "add `targets: [k8s]`")
+                return self.project.file.diagnose([problem])
+        return []
+
+
+def render_all(batch: Batch, project: Project) -> Rendering:
+    return Rendering(batch, project, whole_jobs(batch.compile(project_jobs(project)), project), {})
+
+
+def render_changed(
+    batch: Batch, project: Project, folder: OutputFolder, changed: Sequence[Path]
+) -> Rendering:
+    """Compile the jobs that these files affect, and any that have one of their names."""
+    listed = folder.origins()
+    if None in listed.values() or not set(project.own_files).isdisjoint(changed):
+        return render_all(batch, project)
+    paths = {origin: absolute(f"{project.root}/{origin}") for origin in set(listed.values())}
+    origins = {name: paths[origin] for name, origin in listed.items()}
+    built, jobs = set(origins.values()), project_jobs(project)
+    # Which jobs read a file that is gone can no longer be seen.
+    if any(
+        not path.exists() and path not in built and not path.is_relative_to(folder.root)
+        for path in changed
+    ):
+        return render_all(batch, project)
+    chosen = set(Readers(batch.compiler.workspace, changed).among(jobs))
+    chosen |= _out_of_place(project, folder, origins, changed)
+    unbuilt = {job: job_names(batch.compiler.workspace, job) for job in set(jobs) - built - chosen}
+    results: list[Result] = []
+    more, present = chosen, set(jobs)
+    while True:
+        results += batch.compile([job for job in jobs if job in more])
+        kept = {name: job for name, job in origins.items() if job in present and job not in chosen}
+        more = _namesakes(results, kept, origins.keys() - kept.keys(), unbuilt) - chosen
+        if not more:
+            results.sort(key=lambda result: (str(result.path), result.point))
+            return Rendering(batch, project, whole_jobs(results, project), kept, is_partial=True)
+        chosen = chosen | more
+
+
+def _out_of_place(
+    project: Project, folder: OutputFolder, origins: Mapping[str, Path], changed: Sequence[Path]
+) -> set[Path]:
+    """Return the jobs whose rendered files are among the changed, or lie as in another layout."""
+    inside = (path for path in changed if path.is_relative_to(folder.root))
+    touched = {as_text(path.relative_to(folder.root).as_posix()) for path in inside}
+    touched |= {name.rpartition("/")[0] for name in touched}
+    is_flat = project.layout == "flat"
+    return {
+        job
+        for name, job in origins.items()
+        if name in touched
+        or name[name.index("/") + 1 : name.rindex("/") + 1]
+        != ("" if is_flat else within(project, job.parent))
+    }
+
+
+def _namesakes(
+    results: Sequence[Result],
+    kept: Mapping[str, Path],
+    freed: Collection[str],
+    unbuilt: Mapping[Path, Sequence[str]],
+) -> set[Path]:
+    """Return the jobs that may claim a folder which is about to be written or removed."""
+    folders = {each.folder(target) for each in results if each.name for target in each.targets}
+    above = {name[:at] for name in folders for at, letter in enumerate(name) if letter == "/"}
+    below = tuple(f"{name}/" for name in folders)
+    names = {name.rpartition("/")[2] for name in (*folders, *freed)}
+    found = {job for name, job in kept.items() if name in above or f"{name}/".startswith(below)}
+    return found | {job for job, own in unbuilt.items() if not names.isdisjoint(own)}

@@ -1,0 +1,73 @@
+"""The projects of a git repository, for the hooks, which run at its root."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from dcompile.config.project import FILE_NAME, Project, find_project_file
+from dcompile.config.workspace import Workspace
+from dcompile.diagnostics.display import CompileError
+from dcompile.project import git
+from dcompile.project.output import OutputFolder
+from dcompile.values.generated import INDEX
+
+_HOOKS = ".pre-commit-config.yaml"
+
+
+def project_files() -> list[Path]:
+    found = [Path.cwd() / FILE_NAME]
+    with suppress(git.GitError):
+        options = ("-z", "--cached", "--others", "--exclude-standard")
+        found += git.paths("ls-files", *options, f":(glob)**/{FILE_NAME}")
+    return sorted(set(filter(None, (find_project_file(each.parent) for each in found))))
+
+
+def by_project(workspace: Workspace, files: Sequence[Path]) -> dict[Project, list[Path]]:
+    """Return each project's share of the files. Several may share a config folder.
+
+    Raises CompileError for an invalid project that holds one of the files.
+    """
+    found = {}
+    for project_file in project_files():
+        try:
+            project = workspace.project(project_file.parent)
+        except CompileError:
+            if any(file.is_relative_to(project_file.parent) for file in files):
+                raise
+            continue
+        assert project
+        folders = tuple(
+            os.path.join(each, "") for each in (project.root, project.output, *project.config_dirs)
+        )
+        if own := [f for f in files if str(f).startswith(folders) or f in project.own_files]:
+            found[project] = own
+    return found
+
+
+def changed_projects(workspace: Workspace, given: Sequence[Path]) -> dict[Project, list[Path]]:
+    """Return the files to build each project for. pre-commit gives no file that is deleted."""
+    staged = git.paths("diff", "-z", "--cached", "--name-only", "--no-renames", "--relative")
+    files = list(dict.fromkeys([*given, *staged]))
+    # Another version of dcompile may render other bytes.
+    if not files or Path.cwd() / _HOOKS in files:
+        files = project_files()
+    return by_project(workspace, files)
+
+
+def unstaged(project: Project) -> list[Path]:
+    """Return the rendered files that git does not track. pre-commit watches only the others."""
+    folder = OutputFolder(Path(os.path.realpath(project.output)))
+    if not folder.root.is_relative_to(Path.cwd()):
+        return []
+    others = ("ls-files", "-z", "--others")
+    if git.paths(*others, "--ignored", "--exclude-standard", f":(literal){folder.path(INDEX)}"):
+        return []
+    untracked = set(git.paths(*others, f":(literal){folder.root}"))
+    return (
+        sorted(untracked.intersection(map(folder.path, (INDEX, *folder.listed))))
+        if untracked
+        else []
+    )
