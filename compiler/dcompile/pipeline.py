@@ -111,7 +111,7 @@ class Compiler:
         is_valid = not _has_errors([*loaded.composed.problems, *found])
         for name in names if loaded.job else ():
             assert loaded.job
-            folder = output / name / within / loaded.job.name if output else Path.cwd()
+            folder = output / f"{name}/{within}{loaded.job.name}" if output else Path.cwd()
             problems = self._for_target(outcome, loaded, name, is_valid, folder)
             found += in_section(loaded, name, problems)
         outcome.diagnostics = self.diagnose(loaded, found)
@@ -265,7 +265,7 @@ def in_section(loaded: Loaded, name: str, problems: Iterable[Problem]) -> Iterat
 
 
 def _has_errors(problems: Iterable[Problem]) -> bool:
-    return any(severity_of(problem) == "error" for problem in problems)
+    return "error" in map(severity_of, problems)
 
 
 def _unknown_rules(file: Composed) -> Iterator[Problem]:

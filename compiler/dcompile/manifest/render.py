@@ -23,7 +23,9 @@ _PLAIN = re.compile(r"[A-Za-z][A-Za-z0-9_./-]*")
 _KEYWORDS = frozenset(("y", "n", "yes", "no", "on", "off", "true", "false", "null"))
 # JSON allows these as they are, but YAML readers refuse them or take them for line ends.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
-_NOT_FOR_A_BLOCK = re.compile("[\x00-\x09\x0b-\x1f]|\\A\\s|[^\\S\n]\n|\n\n\\Z")
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f]")
+# It starts with the line's end, which `re` finds much faster than a class of characters.
+_TRAILING_SPACE = re.compile(r"\n(?<=[^\S\n]\n)")
 
 
 class Quoted(str):
@@ -92,9 +94,11 @@ def _escape(found: re.Match[str]) -> str:
     return f"\\u{ord(found[0]):04x}"
 
 
+@lru_cache(maxsize=16)
 def block(text: str, indent: int) -> Quoted:
     """Write lines as a literal block, or quoted if a reader or a formatter could change them."""
-    if not text.endswith("\n") or _UNSAFE.search(text) or _NOT_FOR_A_BLOCK.search(text):
+    is_fit = text.endswith("\n") and not (text[0].isspace() or text.endswith("\n\n"))
+    if not is_fit or any(each.search(text) for each in (_UNSAFE, _CONTROL, _TRAILING_SPACE)):
         return Quoted(scalar(text))
     return Quoted("|" + _indented(text, indent))
 
@@ -114,9 +118,9 @@ def more(parts: list[Any] | dict[str, Any], indent: int) -> Quoted:
 
 
 def _indented(text: str, indent: int) -> str:
-    pad = "\n" + " " * indent
-    lines = text.removesuffix("\n").split("\n")
-    return "".join([pad + line if line else "\n" for line in lines])
+    pad, text = "\n" + " " * indent, "\n" + text.removesuffix("\n")
+    has_empty_line = "\n\n" in text or text.endswith("\n")
+    return re.sub(r"\n(?=.)", pad, text) if has_empty_line else text.replace("\n", pad)
 
 
 def as_yaml(data: dict[str, Any] | list[Any]) -> Quoted:
@@ -129,7 +133,7 @@ def as_yaml(data: dict[str, Any] | list[Any]) -> Quoted:
             for key, value in data.items()
         ]
         return Quoted("".join(lines))
-    return Quoted("".join(f"- {nested(item, 2).lstrip()}\n" for item in data))
+    return Quoted("".join([f"- {nested(item, 2).lstrip()}\n" for item in data]))
 
 
 @lru_cache(maxsize=4096)

@@ -101,7 +101,7 @@ class Batch:
 
     def _result(self, path: Path, point: int, of: int, loaded: Loaded) -> Result:
         project = (self.compiler.project or loaded.project) if self.by_project else None
-        folder = within(project, path.parent) if project else ""
+        folder = within(project, path.parent) if project and project.layout != "flat" else ""
         outcome = self.compiler.compile_loaded(loaded, self.targets, self.output, on_disk(folder))
         composed = loaded.composed
         name = loaded.job.name if loaded.job and ("name",) not in composed.invalid_keys else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NoReturn, cast
 
 from dcompile.config.compose.collisions import explain_collision
@@ -189,28 +190,20 @@ class Resolver:
     def _evaluate(self, node: Node, text: str, key: Key) -> Found:
         pieces: list[str] = []
         used: list[Node] = []
-        end = 0
-        for found in _OPENING.finditer(text):
-            escapes, escaped = divmod(len(found[1]), 2)
-            pieces.append(text[end : found.start()] + "\\" * escapes)
-            end = found.end()
-            if escaped:
-                pieces.append(found[0].lstrip("\\"))
-                continue
-            if not found[2]:
+        references, rest = _references(text)
+        for before, path in references:
+            if not path:
                 from dcompile.config.compose.resolvers import (
                     evaluate,  # OmegaConf is slow to import
                 )
 
                 return Found(evaluate(self, node, key), None)
-            target, found_at = self.reference(found[2], node, key)
-            if found.span() == (0, len(text)) and not escapes:
+            target, found_at = self.reference(path, node, key)
+            if len(path) + len("${}") == len(text):
                 return Found(Node(target.value, node.place, target.plain, via=(target,)), found_at)
             used.append(target)
-            pieces.append(text_of(target, node))
-        return Found(
-            Node(self.join([*pieces, text[end:]], node), node.place, via=tuple(used)), None
-        )
+            pieces += (before, text_of(target, node))
+        return Found(Node(self.join([*pieces, rest], node), node.place, via=tuple(used)), None)
 
     def join(self, pieces: Iterable[str], node: Node) -> str:
         pieces = list(pieces)
@@ -268,6 +261,27 @@ class Resolver:
             step = int(taken[0]) % len(node.value) if isinstance(node.value, list) else taken[0]
             found, steps = Found(child, _under(found_at, step)), steps[taken[1] :]
         return found
+
+
+@lru_cache(maxsize=256)
+def _references(text: str) -> tuple[tuple[tuple[str, str | None], ...], str]:
+    """Return each reference's path with the text before it, and the text after the last.
+
+    The path is None where the reference is not a plain one.
+    """
+    found: list[tuple[str, str | None]] = []
+    before: list[str] = []
+    end = 0
+    for opening in _OPENING.finditer(text):
+        escapes, escaped = divmod(len(opening[1]), 2)
+        before.append(text[end : opening.start()] + "\\" * escapes)
+        end = opening.end()
+        if escaped:
+            before.append(opening[0].lstrip("\\"))
+        else:
+            found.append(("".join(before), opening[2]))
+            before = []
+    return tuple(found), "".join(before) + text[end:]
 
 
 def _under(key: Key | None, step: str | int) -> Key | None:
