@@ -28,6 +28,7 @@ from dcompile.planner.usage import Usage, usage_of
 from dcompile.rules import other_platform, patches, resources, shipping
 from dcompile.state import state_folder
 from dcompile.targets import Platform, known_target, target
+from dcompile.values.steps import Steps, in_turn
 
 if TYPE_CHECKING:
     from dcompile.config.policy import PolicyRule
@@ -89,12 +90,13 @@ class Compiler:
         return self.compile_loaded(loaded, targets, output)
 
     def compile_loaded(
-        self,
-        loaded: Loaded,
-        targets: Sequence[str] | None = None,
-        output: Path | None = None,
-        within: str = "",
+        self, loaded: Loaded, targets: Sequence[str] | None = None, output: Path | None = None
     ) -> Outcome:
+        return in_turn([self.compiling(loaded, targets, output)])[0]
+
+    def compiling(
+        self, loaded: Loaded, targets: Sequence[str] | None, output: Path | None, within: str = ""
+    ) -> Steps[Outcome]:
         """`within` is the folder between the target's and the job's, under `output`."""
         names = tuple(dict.fromkeys(map(known_target, targets or loaded.targets)))
         found: list[Problem] = []
@@ -112,8 +114,9 @@ class Compiler:
         for name in names if loaded.job else ():
             assert loaded.job
             folder = output / f"{name}/{within}{loaded.job.name}" if output else Path.cwd()
-            problems = self._for_target(outcome, loaded, name, is_valid, folder)
+            problems = yield from self._for_target(outcome, loaded, name, is_valid, folder)
             found += in_section(loaded, name, problems)
+        yield
         outcome.diagnostics = self.diagnose(loaded, found)
         return outcome
 
@@ -144,9 +147,16 @@ class Compiler:
         self, job: Job, platform: Platform, loaded: Loaded, problems: list[Problem]
     ) -> Plan | None:
         """Plan the job for the platform, and add what is wrong with the plan to `problems`."""
+        return in_turn([self._planning(job, platform, loaded, problems)])[0]
+
+    def _planning(
+        self, job: Job, platform: Platform, loaded: Loaded, problems: list[Problem]
+    ) -> Steps[Plan | None]:
         plan = make_plan(job, platform, self.catalogue(loaded.project), problems)
+        yield
         problems += frameworks.framework(job.framework).check(plan.job if plan else job, plan)
         problems += program.check(job, plan, self.scripts)
+        yield
         for spec in plan.specs if plan else ():
             # Where each host states its slots, the target checks those in place of nproc_per_node.
             slotted = (
@@ -162,12 +172,13 @@ class Compiler:
 
     def _for_target(
         self, outcome: Outcome, loaded: Loaded, name: str, is_valid: bool, folder: Path
-    ) -> list[Problem]:
+    ) -> Steps[list[Problem]]:
         assert loaded.job
         writer, job = target(name), loaded.job.for_target(name)
-        plan, bundle, problems = self._render(job, name, loaded, is_valid, folder)
+        plan, bundle, problems = yield from self._render(job, name, loaded, is_valid, folder)
         if bundle and hasattr(writer, "with_hash") and (hashed := writer.with_hash(job, bundle)):
-            plan, bundle, problems = self._render(hashed, name, loaded, is_valid, folder)
+            plan, bundle, problems = yield from self._render(hashed, name, loaded, is_valid, folder)
+        yield
         own_rules = self._policy(loaded)
         if plan and (own_rules or self.measures):
             overridden = overridden_keys(plan, bundle, folder) if bundle else []
@@ -182,18 +193,21 @@ class Compiler:
 
     def _render(
         self, job: Job, name: str, loaded: Loaded, is_valid: bool, folder: Path
-    ) -> tuple[Plan | None, Bundle | None, list[Problem]]:
+    ) -> Steps[tuple[Plan | None, Bundle | None, list[Problem]]]:
         """Return the job's plan and its patched bundle, as far as they can be made."""
         assert loaded.job
         problems: list[Problem] = []
         writer = target(name)
-        if not (plan := self.plan(job, writer, loaded, problems)):
+        yield
+        if not (plan := (yield from self._planning(job, writer, loaded, problems))):
             return None, None, problems
+        yield
         problems += (*writer.check(plan), *other_platform.check(plan))
         if not plan.specs[-1].machine and all(problem.rule != "gpu-model" for problem in problems):
             problems += resources.check_gpu_model(loaded.job)
         if not is_valid or _has_errors(problems):
             return plan, None, problems
+        yield
         try:
             rendered = writer.render(plan, folder)
             bundle = with_patches(rendered, plan.job)

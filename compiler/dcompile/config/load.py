@@ -40,6 +40,7 @@ from dcompile.values import units
 from dcompile.values.accelerators import NO_ACCELERATOR
 from dcompile.values.hosts import expand_hosts
 from dcompile.values.paths import as_text, on_disk
+from dcompile.values.steps import Steps, in_turn
 
 T = TypeVar("T")
 
@@ -73,8 +74,12 @@ def load(workspace: Workspace, path: Path, overrides: tuple[str, ...] = ()) -> L
 
 
 def load_composed(workspace: Workspace, path: Path, composed: Composed) -> Loaded:
-    project = workspace.project(path.parent)
-    include_deepspeed_config(composed, workspace.search_path(path.parent))
+    return in_turn([loading(workspace, path, composed)])[0]
+
+
+def loading(workspace: Workspace, path: Path, composed: Composed) -> Steps[Loaded]:
+    project = workspace.project(folder := path.parent)
+    include_deepspeed_config(composed, workspace.search_path(folder))
     checked = validate(composed.root, "job.json")
     composed.problems += (
         problem
@@ -88,9 +93,10 @@ def load_composed(workspace: Workspace, path: Path, composed: Composed) -> Loade
     ignore = (*data.get("ignore", ()), *(project.ignore if project else ()))
     if not composed.complete or len(checked.problems) > limits.DIAGNOSTICS:
         return Loaded(composed, project, None, targets, ignore)
+    yield
     composed.problems += check_params(composed.root)
     origin = as_text(path.relative_to(project.root).as_posix() if project else path.name)
-    job = _Builder(composed, workspace, path.parent, origin).job(data)
+    job = _Builder(composed, workspace, folder, origin).job(data)
     return Loaded(composed, project, job, targets, ignore)
 
 

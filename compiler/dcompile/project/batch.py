@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dcompile.config.compose.composed import Composed
-from dcompile.config.load import Loaded, load_composed
+from dcompile.config.load import loading
+from dcompile.config.workspace import Variants
 from dcompile.diagnostics.display import Diagnostic, in_order
 from dcompile.pipeline import Compiler
 from dcompile.program.outputs import outputs_of
@@ -21,12 +22,13 @@ from dcompile.project.clashes import clashes
 from dcompile.project.layout import within
 from dcompile.project.result import Result, file_kind
 from dcompile.values.paths import on_disk
+from dcompile.values.steps import Steps, in_turn
 
 # Below this, starting more processes costs more than it saves.
 _WORTH_FORKING = 1500
 _CHUNK = 50
 # How many jobs' trees one process holds at a time.
-_AT_ONCE = 10
+_AT_ONCE = 25
 
 
 class Unit(NamedTuple):
@@ -81,28 +83,26 @@ class Batch:
         return results
 
     def run(self, units: Sequence[Unit]) -> list[Result]:
-        jobs, results = self._composed(units), []
-        # One step for several jobs in turn stays in the CPU's caches, and is a tenth faster.
+        jobs, results = self._jobs(units), []
         while some := list(islice(jobs, _AT_ONCE)):
-            loaded = [
-                load_composed(self.compiler.workspace, path, tree) for path, _, _, tree in some
-            ]
-            results += [
-                self._result(*job[:3], each) for job, each in zip(some, loaded, strict=True)
-            ]
+            results += in_turn(some)
         return results
 
-    def _composed(self, units: Sequence[Unit]) -> Iterator[tuple[Path, int, int, Composed]]:
-        """Yield each job's file, its point in the sweep, the sweep's size, and its tree."""
+    def _jobs(self, units: Sequence[Unit]) -> Iterator[Steps[Result]]:
         for path, points in units:
             variants = self.compiler.workspace.variants(path, self.overrides, self.multirun)
             for point in points[: max(0, variants.size - points.start)]:
-                yield path, point, variants.size, variants.compose(point)
+                yield self._result(path, variants, point)
 
-    def _result(self, path: Path, point: int, of: int, loaded: Loaded) -> Result:
+    def _result(self, path: Path, variants: Variants, point: int) -> Steps[Result]:
+        composed, of = variants.compose(point), variants.size
+        yield
+        loaded = yield from loading(self.compiler.workspace, path, composed)
+        yield
         project = (self.compiler.project or loaded.project) if self.by_project else None
         folder = within(project, path.parent) if project and project.layout != "flat" else ""
-        outcome = self.compiler.compile_loaded(loaded, self.targets, self.output, on_disk(folder))
+        compiling = self.compiler.compiling(loaded, self.targets, self.output, on_disk(folder))
+        outcome = yield from compiling
         composed = loaded.composed
         name = loaded.job.name if loaded.job and ("name",) not in composed.invalid_keys else None
         sources = (*composed.layers, *(p.place.source for p in composed.problems if p.place))

@@ -52,9 +52,10 @@ def _grace(job: Job) -> int:
 
 def is_wanted(job: Job) -> bool:
     """Return whether a group of fixed size is watched. All its pods must be able to take part."""
-    images = {job.image, *(role.job.image for role in job.roles.values())}
-    restarts = job.spot or job.max_restarts
-    return bool(restarts and job.total_nodes > 1 and len(images) == 1) and not is_patched_out(job)
+    if not (job.spot or job.max_restarts) or job.total_nodes < 2:
+        return False
+    has_one_image = all(role.job.image == job.image for role in job.roles.values())
+    return has_one_image and not is_patched_out(job)
 
 
 def address(first_host: str) -> dict[str, str]:
