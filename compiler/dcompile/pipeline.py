@@ -103,6 +103,7 @@ class Compiler:
         loaded = self.with_snapshot(loaded, found)
         outcome = Outcome([], loaded, names)
         found += rules.check_job(loaded.job) if loaded.job else ()
+        yield
         found += _check_variants(loaded, names)
         found += shipping.check_requirements(loaded.job) if loaded.job else ()
         if loaded.job and not names:

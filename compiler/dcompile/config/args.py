@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from dcompile.config.yaml.nodes import TRUE, Node, kind_of
@@ -89,12 +90,13 @@ def _flag(name: str, style: str) -> str:
     return name if name.startswith("-") or style == "hydra" else f"--{name}"
 
 
-def _words(name: str, value: str, style: str, switch: bool = False) -> list[str]:
+@lru_cache(maxsize=1024)
+def _words(name: str, value: str, style: str, switch: bool = False) -> tuple[str, ...]:
     if style == "hydra" and not name.startswith("-") and not _is_hydra_syntax(value):
         value = _hydra_item(value)
     if style != "flags":
-        return [f"{_flag(name, style)}={value}"]
-    return [_flag(name, style)] if switch else [_flag(name, style), value]
+        return (f"{_flag(name, style)}={value}",)
+    return (_flag(name, style),) if switch else (_flag(name, style), value)
 
 
 def _list_words(name: str, items: list[Arg], style: str, key: Key) -> list[Arg]:

@@ -24,6 +24,7 @@ from dcompile.diagnostics import limits
 from dcompile.diagnostics.positions import Source
 from dcompile.diagnostics.problems import Problem, Refusal, dotted, refusal
 from dcompile.values.paths import repaired
+from dcompile.values.steps import Steps, in_turn
 
 FORMAT_VERSION = 1
 
@@ -91,6 +92,9 @@ class Workspace:
         return composed
 
     def variants(self, path: Path, texts: Sequence[str] = (), multirun: bool = False) -> Variants:
+        return in_turn([self.reading(path, texts, multirun)])[0]
+
+    def reading(self, path: Path, texts: Sequence[str], multirun: bool) -> Steps[Variants]:
         search = self.search_path(path.parent)
         unread: list[Problem] = []
         given = _parsed(texts, multirun, search, unread)
@@ -98,6 +102,7 @@ class Workspace:
             job = (self._jobs or {}).get(path) or read_job(path, search)
             if self._jobs is not None:
                 self._jobs[path] = job
+            yield
             first = self._merge(job, [axis[0] for axis in given], search, [*unread])
             plain, axes = sweep.combine(sweep.axes_of(first.root, self.allow_env), given)
             size = sweep.count(axes)

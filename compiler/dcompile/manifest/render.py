@@ -117,6 +117,7 @@ def more(parts: list[Any] | dict[str, Any], indent: int) -> Quoted:
     return nested(parts, indent) if parts else Quoted()
 
 
+@lru_cache(maxsize=256)
 def _indented(text: str, indent: int) -> str:
     pad, text = "\n" + " " * indent, "\n" + text.removesuffix("\n")
     has_empty_line = "\n\n" in text or text.endswith("\n")

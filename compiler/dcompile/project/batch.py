@@ -28,7 +28,7 @@ from dcompile.values.steps import Steps, in_turn
 _WORTH_FORKING = 1500
 _CHUNK = 50
 # How many jobs' trees one process holds at a time.
-_AT_ONCE = 25
+_AT_ONCE = 40
 
 
 class Unit(NamedTuple):
@@ -89,10 +89,13 @@ class Batch:
         return results
 
     def _jobs(self, units: Sequence[Unit]) -> Iterator[Steps[Result]]:
-        for path, points in units:
-            variants = self.compiler.workspace.variants(path, self.overrides, self.multirun)
-            for point in points[: max(0, variants.size - points.start)]:
-                yield self._result(path, variants, point)
+        reading = self.compiler.workspace.reading
+        for start in range(0, len(units), _AT_ONCE):
+            some = units[start : start + _AT_ONCE]
+            read = in_turn(reading(unit.path, self.overrides, self.multirun) for unit in some)
+            for (path, points), variants in zip(some, read, strict=True):
+                for point in points[: max(0, variants.size - points.start)]:
+                    yield self._result(path, variants, point)
 
     def _result(self, path: Path, variants: Variants, point: int) -> Steps[Result]:
         composed, of = variants.compose(point), variants.size

@@ -177,7 +177,8 @@ def _suspicious(job: Job, commands: Sequence[Sequence[str]]) -> Iterator[Problem
                 "write the command as a string",
             )
         elif (
-            key[:-1] in (("args",), _COMMAND)
+            " " in text
+            and key[:-1] in (("args",), _COMMAND)
             and isinstance(key[-1], int)
             and re.match(r"--[\w.-]+ ", text)
         ):

@@ -80,6 +80,7 @@ def is_bare(word: Word) -> bool:
     return bool(_BARE.fullmatch(text_in(word) or ""))
 
 
+@lru_cache(maxsize=1024)
 def is_inert(text: str) -> bool:
     """Return whether the text has nothing that a platform would expand."""
     return not _EXPANDS.search(text)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from dcompile.diagnostics import limits
@@ -110,6 +111,7 @@ class Node:
         return _typed(self.value) if self.plain and self.value else self.value
 
 
+@lru_cache(maxsize=1024)
 def _typed(text: str) -> object:
     if text in TRUE or text in FALSE:
         return text in TRUE

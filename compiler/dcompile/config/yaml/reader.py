@@ -83,7 +83,8 @@ class _Reader:
             hint = "if it is text, put it in quotes"
             raise refusal("yaml-syntax", self.place(event, event), f"unknown YAML tag {tag}", hint)
         if event.anchor is None:
-            return self.content(event, depth)
+            is_scalar = type(event) is yaml.ScalarEvent
+            return self.scalar(event) if is_scalar else self.content(event, depth)
         self.anchors.pop(event.anchor, None)
         values, text, deepest = self.budget.values, self.budget.text, self.deepest
         self.deepest = depth
@@ -110,17 +111,17 @@ class _Reader:
             raise too_deep(place)
 
     def content(self, event: Any, depth: int) -> Node:
-        place = self.place(event, event)
         if type(event) is yaml.ScalarEvent:
-            return self.scalar(event, place)
+            return self.scalar(event)
+        place = self.place(event, event)
         self.budget.spend(1, 0, place)
         self.reach(depth + 1, place)
         read = self.mapping if type(event) is yaml.MappingStartEvent else self.sequence
         value, last = read(depth + 1)
         return Node(value, self.place(event, last))
 
-    def scalar(self, event: Any, place: Place) -> Node:
-        text = event.value
+    def scalar(self, event: Any) -> Node:
+        text, place = event.value, self.place(event, event)
         if len(text) > limits.STRING:
             raise too_long(place)
         self.budget.spend(1, len(text), place)
