@@ -36,6 +36,8 @@ def started(folder, place):
         context = AttemptContext(folder.path.parent, (), 1)
         [task] = rehearse(place, folder.files(place), context, {})
         argv, env = task.argv, task.env
+    # A test run that was started in the background would pass its ignored SIGINT on.
+    argv = ["env", "--default-signal=INT", *argv]
     process = subprocess.Popen(argv, env=active_environment(**env), start_new_session=True)
     try:
         yield process
