@@ -239,7 +239,7 @@ def test_a_patch_that_breaks_the_command_fails_its_rehearsal(folder, target, set
         ("k8s", {"kind": "jobset", **replaced("/spec/network/enableDNSHostnames", False)}, "does not provide"),
         ("k8s", {"kind": "pytorchjob", "container_patch": {"name": "x"}}, "no container named pytorch"),
         ("k8s", {"container_patch": {"command": None}}, "containers[0] has no command"),
-        ("k8s", {"container_patch": {"args": "a b"}}, "containers[0].args must be a list"),
+        ("k8s", {"container_patch": {"args": "a b"}}, "Kubernetes takes a list here"),
         ("k8s", {"kind": "trainjob", **replaced("/spec/runtimeRef/name", "x")}, "names a runtime"),
         ("vertex", {"reduction_servers": 1}, "reduction servers run only on Vertex"),
         ("vertex", replaced("/workerPoolSpecs/0/replicaCount", 2), "exactly one replica"),
