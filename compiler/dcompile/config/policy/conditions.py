@@ -57,9 +57,9 @@ class Condition:
             is_on = value is not None and SWITCH.get(str(value.value).lower(), True)
             if switch or value is None:
                 return is_on == switch
-            # A variable or a label that says 0 is still set. An argument that is false is left out.
-            is_left_out = self.key[0] == "args" and value.plain and value.as_yaml() is False
-            return is_left_out or (not is_on and "boolean" in schemas.types_of(self.schema))
+            # A variable or a label that says 0 is still set. An argument may be a switch.
+            is_off = self.key[0] == "args" and value.plain and value.as_yaml() is False
+            return is_off or (not is_on and "boolean" in schemas.types_of(self.schema))
         if not isinstance(wanted.value, dict):
             return value is not None and self._equals(value, wanted)
         if value is None:
