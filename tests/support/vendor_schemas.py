@@ -26,6 +26,12 @@ LAX_SWITCH = {
     "type": ["boolean", "number", "string"],
     "pattern": SWITCH_AS_TEXT,
 }
+SECONDS = {
+    "title": "seconds with an s after them",
+    "type": ["string"],
+    "pattern": r"^[-+]?[0-9.]+s$",
+    "format": "seconds",
+}
 
 
 def typed(*names):
@@ -54,6 +60,7 @@ def either(options):
     )
     if texts and all("enum" in each for each in texts):
         found["enum"] = sorted({choice for each in texts for choice in each["enum"]})
+        found |= {"format": "any-case"} if any("format" in each for each in texts) else {}
     if lists:
         found["items"] = either([each["items"] for each in lists])
     if maps and all("properties" in each for each in maps):
@@ -104,7 +111,7 @@ def vertex():
 
     def message(descriptor):
         if descriptor.full_name.startswith("google.protobuf."):
-            return typed("string") if descriptor.name in ("Duration", "Timestamp") else {}
+            return {"Duration": SECONDS, "Timestamp": typed("string")}.get(descriptor.name, {})
         # The parser takes either spelling of a name.
         names = ((name, each) for each in descriptor.fields for name in (each.json_name, each.name))
         return closed({name: field(each) for name, each in names})
@@ -171,7 +178,7 @@ def azureml():
         if isinstance(each, StringTransformedEnum):
             words = [str(getattr(value, "value", value)) for value in each.allowed_values]
             spelt = {form for word in words for form in (word, word.lower(), camel_to_snake(word))}
-            return {**typed("string"), "enum": sorted(spelt)}
+            return {**typed("string"), "enum": sorted(spelt), "format": "any-case"}
         if isinstance(each, fields.List):
             return listed(field(each.inner))
         if isinstance(each, fields.Dict):

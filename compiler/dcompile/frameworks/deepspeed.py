@@ -105,7 +105,8 @@ def _against_its_models(config: Mapping[str, Any]) -> Iterator[Problem]:
     vendor = Vendor("deepspeed", "deepspeed-setting", "deepspeed-setting")
     sections = vendor.properties(vendor.definitions["config"])
     for name, value in config.items():
-        if name in sections and isinstance(value, dict):
+        # DeepSpeed still reads an old form, in which a switch chooses ZeRO's stage 1.
+        if name in sections and not (name == "zero_optimization" and isinstance(value, bool)):
             yield from vendor.check(_without_auto(value), sections[name], (*_CONFIG, name))
         # Programs keep keys of their own at the top, so only a near miss is reported.
         elif name not in sections and (guess := closest(str(name), sections, cutoff=0.88)):

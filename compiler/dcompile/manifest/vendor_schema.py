@@ -24,6 +24,9 @@ _TYPES = {
     int: ("integer", "number"),
     float: ("number",),
 }
+# A tool that runs after dcompile, such as Flux, Helm or Azure ML itself, may fill these in.
+_PLACEHOLDER = re.compile(r"\$[{(]|\{[{%]")
+_SECONDS = {"": 1, "m": 60, "h": 3600, "d": 86400}
 _WORDS = {
     "object": "a mapping",
     "array": "a list",
@@ -62,6 +65,8 @@ class Vendor(NamedTuple):
         """Return the schema at the end of a path, or the problem of a step that is unknown."""
         for step in steps:
             schema = self.resolved(schema)
+            if is_placeholder(step):
+                return {}
             if "items" in schema and (step == "-" or step.isdecimal()):
                 schema = schema["items"]
             elif step in schema.get("properties", ()):
@@ -74,15 +79,13 @@ class Vendor(NamedTuple):
 
     def check(self, value: Any, schema: Schema, key: Key) -> Iterator[Problem]:
         schema = self.resolved(schema)
-        # A tool that runs after dcompile, such as Flux, may fill a ${...} in.
-        if value is None or (isinstance(value, str) and "${" in value):
+        if value is None or is_placeholder(value):
             return
         if not _has_type(value, schema):
             wanted = schema.get("title") or listing(_WORDS[each] for each in schema["type"])
-            is_scalar = "string" in schema["type"] and not isinstance(value, str | dict | list)
-            hint = "put it in quotes" if is_scalar else None
-            yield Problem(self.type_rule, key, f"{self.title} takes {wanted} here", hint)
-        elif isinstance(value, str) and value not in schema.get("enum", [value]):
+            message = f"{self.title} takes {wanted} here"
+            yield Problem(self.type_rule, key, message, _type_hint(value, schema))
+        elif isinstance(value, str) and not _is_choice(value, schema):
             message = f"{self.title} has no choice {shown(value)} here"
             yield Problem(self.unknown_rule, key, message, choose_from(value, schema["enum"]))
         elif isinstance(value, list):
@@ -106,6 +109,29 @@ class Vendor(NamedTuple):
                 hint = f"it belongs under {outer}"
         message = f"{self.title} has no key {shown(name)} here"
         return Problem(self.unknown_rule, key, message, hint, at_key=key[-1] == name, near=name)
+
+
+def is_placeholder(value: object) -> bool:
+    return isinstance(value, str) and bool(_PLACEHOLDER.search(value))
+
+
+def _type_hint(value: Any, schema: Schema) -> str | None:
+    if schema.get("format") == "seconds":
+        found = re.fullmatch(r"([0-9]{1,9}) ?([mhd]?)", str(value))
+        return f"write {int(found[1]) * _SECONDS[found[2]]}s" if found else None
+    if isinstance(value, bool) and "enabled" in schema.get("properties", ()):
+        return f"write {{enabled: {str(value).lower()}}}"
+    is_scalar = "string" in schema["type"] and not isinstance(value, str | dict | list)
+    return "put it in quotes" if is_scalar else None
+
+
+def _is_choice(text: str, schema: Schema) -> bool:
+    # Kubernetes takes an empty text for a key that is not set.
+    if "enum" not in schema or text in ("", *schema["enum"]):
+        return True
+    # UriFile is uri_file too.
+    plain = (each.replace("_", "").lower() for each in schema["enum"])
+    return schema.get("format") == "any-case" and text.replace("_", "").lower() in plain
 
 
 def _has_type(value: Any, schema: Schema) -> bool:

@@ -11,7 +11,7 @@ from dcompile.diagnostics.problems import Key, Problem
 from dcompile.job import GPU, Job
 from dcompile.manifest.bundle import Bundle
 from dcompile.manifest.patch import dict_at, patches_in, read_yaml
-from dcompile.manifest.vendor_schema import Schema, Vendor
+from dcompile.manifest.vendor_schema import Schema, Vendor, is_placeholder
 from dcompile.plan import Plan
 
 # A patch that changes one of these makes another kind of document, with other keys.
@@ -35,7 +35,7 @@ def check(plan: Plan, rendered: Bundle, patched: Bundle) -> Iterator[Problem]:
         schema = vendor.definitions[old.get("kind", "patch")]
         yield from _fields(vendor, schema, patch, (target, "patch"))
     for path, was, now in _changes(old, new, ()):
-        if path[-1] in decided and now is not None:
+        if path[-1] in decided and now is not None and not is_placeholder(now):
             key = (target, "patch", *_place_in(patch, path))
             yield _contradiction(key, path[-1], was, now, decided)
 
@@ -44,14 +44,34 @@ def _fields(vendor: Vendor, schema: Schema, patch: Any, key: Key) -> Iterator[Pr
     if isinstance(patch, dict):
         yield from vendor.check(_without_nulls(patch), schema, key)
         return
+    last = {path: index for index, each in enumerate(patch) for path in _undone_by(each)}
     for index, operation in enumerate(patch):
         if operation["op"] in ("remove", "test"):
             continue
-        inner = vendor.at(schema, _steps(operation), (*key, index, "path"))
-        if isinstance(inner, Problem):
-            yield inner
-        elif operation["op"] in ("add", "replace"):
-            yield from vendor.check(operation["value"], inner, (*key, index, "value"))
+        steps, at = _steps(operation), (*key, index, "value")
+        inner = vendor.at(schema, steps, (*key, index, "path"))
+        found = [inner] if isinstance(inner, Problem) else []
+        if not isinstance(inner, Problem) and operation["op"] in ("add", "replace"):
+            found += vendor.check(operation["value"], inner, at)
+        for problem in found:
+            path = _at_any_index([*steps, *map(str, problem.key[len(at) :])])
+            if all(last.get(path[:length], 0) <= index for length in range(len(path) + 1)):
+                yield problem
+
+
+def _undone_by(operation: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
+    """Yield each path whose earlier value an operation may replace or remove."""
+    name, path = operation["op"], _at_any_index(_steps(operation))
+    # At an index, the others insert.
+    if name in ("replace", "remove") or (name != "test" and path[-1:] != ("-",)):
+        yield path
+    if name == "move":
+        yield _at_any_index(_steps(operation, "from"))
+
+
+def _at_any_index(steps: list[str]) -> tuple[str, ...]:
+    # An item moves when others are inserted or removed.
+    return tuple("-" if step.isdecimal() else step for step in steps)
 
 
 def _without_nulls(patch: Any) -> Any:
@@ -60,8 +80,8 @@ def _without_nulls(patch: Any) -> Any:
     return {name: _without_nulls(value) for name, value in patch.items() if value is not None}
 
 
-def _steps(operation: Mapping[str, Any]) -> list[str]:
-    steps = str(operation["path"]).split("/")[1:]
+def _steps(operation: Mapping[str, Any], field: str = "path") -> list[str]:
+    steps = str(operation[field]).split("/")[1:]
     return [step.replace("~1", "/").replace("~0", "~") for step in steps]
 
 
@@ -89,7 +109,8 @@ def _gpus(job: Job, decided: Mapping[str, str], patch: Any, key: Key) -> Iterato
     """Report another number of GPUs in the patch of a container."""
     for name, now in dict_at(patch, "resources", "limits").items():
         is_gpu = decided.get(name) == ".".join(map(str, GPU)) and now is not None
-        if is_gpu and job.resources.gpus and str(now) != str(job.resources.gpus):
+        is_other = str(now) != str(job.resources.gpus) and not is_placeholder(now)
+        if is_gpu and job.resources.gpus and is_other:
             at = (*key, "resources", "limits", name)
             yield _contradiction(at, name, job.resources.gpus, now, decided)
 
