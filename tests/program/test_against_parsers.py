@@ -38,11 +38,17 @@ def argparse_scripts(draw, odd):
     forms = ["", "type=int", "type=float", "choices=['a', 'b']", "type=int, choices=(1, 2)"]
     forms += ["required=True", "action='store_true'", "action='count'", "action='append'"]
     forms += ["nargs=2", "nargs='+', type=float", "nargs='*'", "nargs='?'"]
-    forms += ["action=argparse.BooleanOptionalAction"]
+    forms += ["action=argparse.BooleanOptionalAction", "type=int, choices=range(1)"]
+    forms += ["type=int, default=1"] * odd
     lines = ["import argparse", f"p = argparse.ArgumentParser(allow_abbrev={draw(st.booleans())})"]
+    group = [f"g = p.add_mutually_exclusive_group(required={draw(st.booleans())})"]
     for name, form in draw(each_name(forms)).items():
         short = {"lr": "'-l', ", "epochs": "'-e', "}.get(name, "")
-        lines.append(f"p.add_argument({short}'--{name}', {form})")
+        # Given no value, an option may not count in its group.
+        may_join = "required" not in form and (odd or form not in ("nargs='*'", "nargs='?'"))
+        owner, own = ("g", group) if may_join and draw(st.booleans()) else ("p", lines)
+        own.append(f"{owner}.add_argument({short}'--{name}', {form})")
+    lines += group if group[1:] else []
     places = ["", "type=int", "choices=['a']", *["nargs='?'", "nargs='*'", "nargs='+'"] * odd]
     for index, form in enumerate(draw(st.lists(st.sampled_from(places), max_size=1 + odd))):
         lines.append(f"p.add_argument('at{index}', {form})")
@@ -53,7 +59,8 @@ def argparse_scripts(draw, odd):
 def click_scripts(draw, odd):
     forms = ["", "type=int", "default=0.5", "type=click.Choice(['a', 'b'])", "required=True"]
     forms += ["is_flag=True", "count=True", "multiple=True", "nargs=2, type=float"]
-    lines = ["import click", "@click.command()"]
+    command = draw(st.sampled_from(["()", "", "(context_settings={'show_default': True})"]))
+    lines = ["import click", f"@click.command{command}"]
     for name, form in draw(each_name(forms)).items():
         flags = {"amp": "'--amp/--no-amp'", "lr": f"'-l', '--lr', {form}"}
         declared = flags.get(name, f"'--{name}', {form}")
@@ -69,6 +76,7 @@ def click_scripts(draw, odd):
 def typer_scripts(draw, odd):
     forms = ["int = 1", "float = 0.5", "bool = False", "Optional[str] = None", "list[int] = []"]
     forms += ["int = typer.Option(...)", "Annotated[float, typer.Option(help='a')] = 1"]
+    forms += ["Literal['a', 'b'] = 'a'", "Kind = Kind.one", "int = STEPS"]
     own = [f"{name.replace('-', '_')}: {form}" for name, form in draw(each_name(forms)).items()]
     places = draw(
         st.lists(st.sampled_from(["at: int", "at: str", *["at: list[str]"] * odd]), max_size=1)
@@ -79,7 +87,8 @@ def typer_scripts(draw, odd):
             [f"{head}\ntyper.run(main)", f"app = typer.Typer()\n@app.command()\n{head}\napp()"]
         )
     )
-    return f"import typer\nfrom typing import Annotated, Optional\n{run}"
+    names = "STEPS = 1\nclass Kind(str, enum.Enum):\n one = 'a'\n two = '1'"
+    return f"import enum, typer\nfrom typing import Annotated, Literal, Optional\n{names}\n{run}"
 
 
 def is_refused(script, given):

@@ -68,6 +68,20 @@ def test_a_mistake_stands_at_the_jobs_line_with_a_note_at_the_scripts(
         "setup: cd /elsewhere\n" + WRONG,
         "command: python /opt/train.py --other",
         "ignore: [program-arguments]\n" + WRONG,
+        "command: uv run ruff check train.py --fix",
+        "command: uv run pytest train.py -x",
+        "command: uv run -q pytest train.py -x",
+        "command: timeout 60 cp train.py /tmp --force",
+        "framework: custom\ncommand: srun cp train.py /tmp --force",
+        "framework: custom\ncommand: torchrun $SCRIPT --config train.py --other",
+        "command: uv run --directory sub python train.py --other",
+        "command: env -C sub python train.py --other",
+        "command: conda run --cwd=sub python train.py --other",
+        "command: poetry run -C sub python train.py --other",
+        "command: (cd sub; python train.py --other)",
+        "command: if test -d sub; then cd sub; fi; python ../train.py --other",
+        "command: test -d sub && cd sub; python ../train.py --other",
+        "command: go() { python train.py --other; }; cd sub; go",
     ],
 )
 def test_what_may_be_right_draws_nothing(project, job):
@@ -90,6 +104,18 @@ def test_what_may_be_right_draws_nothing(project, job):
         ("workdir: /app\ncommand: python /app/train.py", "train.py"),
         ("framework: custom\ncommand: torchrun --nproc_per_node 1 train.py", "train.py"),
         ("framework: custom\ncommand: accelerate launch -m app.train", "app/train.py"),
+        ('command: (cd app && make); python train.py "$@"', "train.py"),
+        ("setup: (cd app; make)", "train.py"),
+        ('command: cd app && make & python train.py "$@"', "train.py"),
+        ('command: cd app || exit 1; python train.py "$@"', "app/train.py"),
+        ('command: if test -d app; then cd app; python train.py "$@"; fi', "app/train.py"),
+        ("command: uv run --directory app train.py", "app/train.py"),
+        ("command: uv --directory=app run --with six python train.py", "app/train.py"),
+        ("command: uv run -m app.train", "app/train.py"),
+        ("command: env -C app A=1 timeout -k 5 1h python train.py", "app/train.py"),
+        ("command: conda run -n fit --no-capture-output python train.py", "train.py"),
+        ("framework: custom\ncommand: mpirun -np 2 --mca pml ob1 python train.py", "train.py"),
+        ('framework: custom\ncommand: torchrun --standalone train.py "$@"', "train.py"),
         ("framework: mpi\ncommand: python -m mpi4py train.py", "train.py"),
     ],
 )
@@ -115,6 +141,92 @@ def test_required_arguments(folder):
     ]
     folder.job(args=["here", "--out", "there"])
     assert folder.check("k8s") == []
+
+
+def before_parsing(lines):
+    return SCRIPT.replace("args =", textwrap.dedent(lines) + "\nargs =")
+
+
+def test_the_script_may_be_among_the_args(project):
+    project.job(command="python", args=["train.py", "--epoks", "1"])
+    assert "did you mean --epochs?" in str(project.only("k8s"))
+
+
+@pytest.mark.parametrize("action", ["action='version', version='1'", "action='help'"])
+def test_a_flag_that_ends_the_script_needs_no_other(folder, action):
+    more = f"parser.add_argument('--out', required=True)\nparser.add_argument('--about', {action})"
+    folder.write({"train.py": before_parsing(more)})
+    folder.job(args=["--about"])
+    assert folder.check("k8s") == []
+
+
+MAKE, NEED, PARSE = "p = ArgumentParser()", "p.add_argument('--a', required=True)", "p.parse_args()"
+
+
+@pytest.mark.parametrize(
+    ("body", "is_needed"),
+    [
+        (f"if cloud: pass\nelse: {MAKE}; {NEED}; {PARSE}", False),
+        (f"{MAKE}\nif cloud: pass\nelse: {NEED}\n{PARSE}", False),
+        (f"if cloud: {MAKE}\nelse: {NEED}\n{PARSE}", False),
+        (f"def parse(): {MAKE}; {NEED}; {PARSE}\nif cloud: pass\nelse: parse()", False),
+        (f"if __name__ == '__main__': {MAKE}; {NEED}; {PARSE}", True),
+        (f"{MAKE}; {NEED}\nif cloud: {PARSE}\nelse: {PARSE}", True),
+    ],
+)
+def test_a_flag_is_required_only_on_every_way_through_the_script(folder, body, is_needed):
+    folder.write({"train.py": f"from argparse import ArgumentParser\n{body}"})
+    folder.job()
+    assert folder.rules("k8s") == ["program-arguments"] * is_needed
+
+
+@pytest.mark.parametrize(
+    ("before", "choices", "is_known"),
+    [
+        ("", "range(4)", True),
+        ("N = 4", "list(range(1, N))", True),
+        ("STAGES = [0, 1]", "STAGES", True),
+        ("STAGES = {0: 'a'}", "STAGES", True),
+        ("STAGES = [0, 1]; STAGES.append(7)", "STAGES", False),
+        ("STAGES = {0: 'a'}; register(STAGES)", "STAGES", False),
+        ("STAGES = (0, 1); STAGES += more", "STAGES", False),
+        ("from stages import STAGES", "STAGES", False),
+        ("", "range(8, 1000000000000000000000000)", False),
+    ],
+)
+def test_choices_that_are_a_range_or_a_constant(folder, before, choices, is_known):
+    declared = f"{before}\nparser.add_argument('--stage', type=int, choices={choices})"
+    folder.write({"train.py": before_parsing(declared)})
+    folder.job("args: {stage: 7}")
+    assert folder.rules("k8s") == ["program-arguments"] * is_known
+
+
+@pytest.mark.parametrize(
+    ("args", "says"),
+    [
+        ("{cpu: true, gpu: true}", ["--gpu cannot be given with --cpu"]),
+        ("{fast: true}", ["train.py needs --cpu or --gpu"]),
+        ("{cpu: true, fast: true}", []),
+    ],
+)
+def test_mutually_exclusive_groups(folder, args, says):
+    groups = """
+        group = parser.add_mutually_exclusive_group(required=True)
+        group.add_argument("--cpu", action="store_true")
+        group.add_argument("--gpu", action="store_true")
+        group = parser.add_mutually_exclusive_group()
+        group.add_argument("--fast", action="store_true")
+        """
+    folder.write({"train.py": before_parsing(groups)})
+    folder.job(f"args: {args}")
+    assert [each.message for each in folder.check("k8s")] == says
+
+
+def test_false_for_a_switch_suggests_its_opposite(folder):
+    declared = "parser.add_argument('--jit', action=argparse.BooleanOptionalAction)"
+    folder.write({"train.py": before_parsing(declared)})
+    folder.job("args: {jit: false}")
+    assert "`no-jit: true`" in folder.only("k8s").hint
 
 
 CLOSED = {
@@ -149,10 +261,6 @@ def test_a_closed_script_is_checked_and_changes_no_output(folder, text):
     )
 
 
-def before_parsing(lines):
-    return SCRIPT.replace("args =", textwrap.dedent(lines) + "\nargs =")
-
-
 OPEN = [
     (SCRIPT.replace("parse_args", "parse_known_args"), "it calls parse_known_args"),
     (SCRIPT.replace("parse_args()", "parse_args([])"), "it parses a list of its own"),
@@ -169,6 +277,10 @@ OPEN = [
     (before_parsing("import sys; sys.argv.pop()"), "uses sys.argv"),
     (before_parsing("argparse.ArgumentParser()"), "several parsers"),
     ("from transformers import HfArgumentParser", "does not declare its arguments"),
+    (
+        before_parsing(f"parser.add_argument('--x', choices={{0x{'f' * 5000}}})"),
+        "hundreds of digits",
+    ),
     (SCRIPT + "def (", "cannot read it"),
     (b"\xff\x00", "cannot read it"),
     (SCRIPT + "x = " + "+".join("1" * 50_000), "is not checked"),

@@ -37,6 +37,8 @@ def project(folder):
         ("optim.momentum: 1", "to add it, write +optim.momentum"),
         ("optim: adamw", "has no option 'adamw'"),
         ("+steps: 1", "has steps already"),
+        ("logger: csv", "to add it, write +logger"),
+        ("+optim: sgd", "drop the +"),
     ],
 )
 def test_a_mistake_stands_at_the_jobs_line(project, line, says):
@@ -75,6 +77,42 @@ def test_a_config_that_cannot_be_known_gives_silence(project, files):
     assert "train.py is not checked" in project.cli("explain", "job.yaml").out
 
 
+def test_a_mistake_in_a_command_stands_at_its_line(project):
+    project.job('command: >\n  python train.py\n  steps=1\n  step="1"')
+    assert project.only("k8s").line == 4
+
+
+STORE = "from hydra.core.config_store import ConfigStore"
+
+
+@pytest.mark.parametrize(
+    ("imports", "files", "is_reported"),
+    [
+        ("import os, torch", {}, True),
+        ("import util", {"util.py": "import numpy as np"}, True),
+        ("import util", {"util.py": STORE}, False),
+        ("from lib.fit import fit", {"lib/fit.py": "import util", "util.py": STORE}, False),
+        ("import os, installed_elsewhere", {}, False),
+    ],
+)
+def test_an_imported_module_may_add_an_option(project, imports, files, is_reported):
+    project.write({"train.py": f"{imports}\n{SCRIPT}", **files})
+    project.job(args=["optim=lion"])
+    assert project.rules("k8s") == ["program-arguments"] * is_reported
+
+
+def test_configs_for_hydra_itself_leave_the_program_checked(project):
+    own = "defaults: [override hydra_logging: colorlog]\nrun: {dir: out}"
+    project.write({"app/hydra/default.yaml": own, "app/hydra/launcher/ours.yaml": ""})
+    project.write({"app/train.yaml": "defaults: [_self_, hydra: default]\nsteps: 10"})
+    project.job(args=["steps=1", "hydra=default", "hydra/launcher=basic"])
+    assert project.check("k8s") == []
+    project.job(args=["step=1"])
+    assert project.rules("k8s") == ["program-arguments"]
+    project.write({"app/hydra/default.yaml": "# @package _global_\nstep: 1"})
+    assert project.check("k8s") == []
+
+
 KEYS = "steps step seed out extra extra.a sizes.0 optim.learning_rate optim.momentum logger.path hydra.job.name"
 OVERRIDES = st.one_of(
     st.builds(
@@ -86,6 +124,7 @@ OVERRIDES = st.one_of(
     st.sampled_from(
         ["optim=sgd", "optim=none", "+logger=csv", "logger=csv", "~optim", "~steps", "~step"]
     ),
+    st.sampled_from(["+optim=sgd", "+optim=adam"]),
 )
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from dcompile.diagnostics.problems import Problem
 from dcompile.job import Job
 from dcompile.plan import Plan
-from dcompile.program import environment, launcher_options, stacks
+from dcompile.program import environment, stacks
 from dcompile.program.calls import calls_of
 from dcompile.program.scripts import Scripts
 
@@ -20,9 +20,13 @@ def check(job: Job, plan: Plan | None, scripts: Scripts) -> Iterator[Problem]:
     job = plan.job if plan else job
     shape = stacks.shape_of(job, plan)
     for each in (job, *(role.job for role in job.roles.values())):
-        found = list(environment.check(each, plan))
-        for call in calls_of(each):
+        calls = calls_of(each)
+        found = list(environment.check(each, plan, calls))
+        for call in calls:
             found += scripts.check(each, call)
-            found += stacks.check(each, call, shape) if each is job else ()
-            found += launcher_options.check(each, call, shape) if each is job else ()
+            found += stacks.check(each, call, shape, scripts) if each is job else ()
+        if each is job and job.framework == "custom":
+            from dcompile.program import launcher_options  # only such a job needs it
+
+            found += launcher_options.check(job, calls, shape)
         yield from (replace(problem, scope=each.scope) for problem in found)

@@ -29,13 +29,15 @@ class _Match:
         self.found: list[Problem] = []
         # By the name of each option that is given, the option and its values.
         self.given: dict[str, tuple[Parameter, list[Word]]] = {}
+        # By the same names, the word that first gave each.
+        self.flags: dict[str, Word] = {}
         # The words that no option takes, each with the switch before it, if there is one.
         self.loose: list[tuple[Word, Parameter | None]] = []
         # Whether a word may have given or taken others, so that counts prove nothing.
         self.is_vague = False
 
     def report(self, word: Word, place: Place, message: str, hint: str | None = None) -> None:
-        is_key = word.text.startswith("-") and isinstance(word.key[-1], str) and word.key[1:] != ()
+        is_key = word.text.startswith("-") and word.has_own_key
         problem = word.problem(RULE, message, hint)
         notes = (("the script declares it here", place),)
         if place is self.parser.place:
@@ -56,7 +58,7 @@ class _Match:
                 switch = None if found[0].most else found[0]
             else:
                 self.is_vague = True
-        if "--help" in self.given:
+        if any(option.exits for option, _ in self.given.values()):
             return []
         self.check_taken(is_whole=at == len(self.words))
         return self.found
@@ -65,12 +67,23 @@ class _Match:
         for option, values in self.given.values():
             for value in values:
                 self.check_value(value, option)
+        self.check_groups(is_whole and not self.is_vague)
         if is_whole and not self.is_vague:
             self.check_counts()
         elif not self.parser.positionals:
             for word, switch in self.loose:
                 if switch and word.text.lower() in ("true", *_FALSE):
                     self.unwanted(word, switch)
+
+    def check_groups(self, is_whole: bool) -> None:
+        for group in self.parser.exclusive:
+            given = [name for name in self.flags if name in group.names]
+            if len(sure := [name for name in given if name not in group.unsure]) > 1:
+                message = f"{sure[1]} cannot be given with {sure[0]}"
+                self.report(self.flags[sure[1]], group.place, message, "keep one")
+            elif group.required and is_whole and not given:
+                message = f"{self.script.text} needs {listing(group.names)}"
+                self.report(self.script, group.place, message, "add one to args")
 
     def is_flag(self, text: str) -> bool:
         if not text.startswith("-") or text == "-":
@@ -116,6 +129,7 @@ class _Match:
         """Check an option's values, and return the index of the word after them."""
         values = [] if joined is None else [word._replace(text=joined)]
         _, kept = self.given.setdefault(option.name, (option, []))
+        self.flags.setdefault(option.name, word)
         is_argparse = self.parser.library == "argparse"
         if values and not option.most:
             if word.text.startswith("--"):
@@ -170,6 +184,11 @@ class _Match:
         hint = "give the flag alone: `true` without quotes, under `args_style: flags`"
         if word.text.lower() in _FALSE:
             hint = "to leave it out, write null"
+            # Leaving it out may not turn it off.
+            names = [flag[2:] for flag in switch.flags if flag.startswith("--")]
+            for name in (f"no{joint}{name}" for name in names for joint in "_-"):
+                if (off := self.parser.options.get(f"--{name}")) and not off.most:
+                    hint = f"to turn it off, write `{name}: true`"
         message = f"{switch.name} is a switch, and takes no value such as {shown(word.text)}"
         self.report(word, switch.place, message, hint)
 

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from functools import lru_cache
 from typing import NamedTuple
 
 from dcompile.diagnostics.problems import Key, Problem
-from dcompile.job import Job
-from dcompile.shell.launchers import PYTHON, runs_a_program
-from dcompile.shell.parse import ASSIGNMENT, KEYWORDS, read_shell
+from dcompile.job import Arg, Job
+from dcompile.program.flow import steps_of
+from dcompile.program.surroundings import MOVES, Shell, Surroundings, in_code, inside
+from dcompile.program.wrappers import runs_python, script_in, unwrap
+from dcompile.shell.launchers import ONLY_ASKS
+from dcompile.shell.parse import read_shell
 from dcompile.shell.words import RESERVED
 
 _COMMAND: Key = ("command",)
-_CODE_DIR = re.compile(r"\$(CODE_DIR|\{CODE_DIR\})(?=/|\Z)")
 _PATTERN = re.compile(r"[*?\[`]|\{.*(,|\.\.).*\}|\A[<>]\(")
-# Python's options that take no value.
-_SWITCHES = re.compile(r"-[bBdEiIOPqsSuvx]+|-[WX].+")
 
 
 class Known(Enum):
@@ -37,6 +36,11 @@ class Word(NamedTuple):
     key: Key
     known: Known = Known.TEXT
 
+    @property
+    def has_own_key(self) -> bool:
+        """Return whether its key is its name in `args`, and not that of a whole command."""
+        return len(self.key) > 1 and isinstance(self.key[-1], str)
+
     def problem(self, rule: str, message: str, hint: str | None, *related: Key) -> Problem:
         return Problem(rule, self.key, message, hint, related, near=self.text or None)
 
@@ -45,8 +49,14 @@ class Call(NamedTuple):
     """One simple command, without the variables that are set before it."""
 
     words: tuple[Word, ...]
-    # Whether no condition leads to it.
+    # Whether every process runs it, unless an earlier step fails.
     always: bool
+    # The changes that the job's own shell code has made to `known_stacks.VARIABLES`.
+    variables: Mapping[str, Arg]
+    # The index of the program's word, after any wrappers.
+    start: int
+    # Whether that program is a Python script, or takes one as Python and the launchers do.
+    is_python: bool
     # The files that may be its script, relative to the code, and the index of the script's word.
     scripts: tuple[str, ...] = ()
     at: int = 0
@@ -55,15 +65,32 @@ class Call(NamedTuple):
     def arguments(self) -> tuple[Word, ...]:
         return self.words[self.at + 1 :]
 
+    @property
+    def program(self) -> list[str]:
+        """Return the words after any wrappers, with the program's name for its path."""
+        texts = [word.text for word in self.words[self.start :]]
+        return [texts[0].rpartition("/")[2], *texts[1:]] if texts else [""]
+
+    @property
+    def only_asks(self) -> bool:
+        return any(word.text in ONLY_ASKS for word in self.words[self.start :])
+
 
 def calls_of(job: Job) -> list[Call]:
     args = tuple(Word(text, key, _of_arg(text)) for text, key in job.args)
-    setup = tuple(line.text for line in job.setup)
-    found = _calls(job.command, setup, job.shell, job.workdir)
-    return [
-        call._replace(words=call.words[:at] + args + call.words[at:]) if at else call
-        for call, at in found
-    ]
+    found = []
+    for call, at, around in _calls(job.command, job.setup, job.shell, job.workdir):
+        if at and args:
+            words = call.words[:at] + args + call.words[at:]
+            # With `command: torchrun`, the script too is among the args.
+            is_open = at <= max(call.start, call.at) or (call.is_python and not call.at)
+            call = (
+                _call(words, call.always, around, job.workdir)
+                if is_open
+                else call._replace(words=words)
+            )
+        found.append(call)
+    return found
 
 
 def _of_arg(text: str) -> Known:
@@ -72,40 +99,49 @@ def _of_arg(text: str) -> Known:
 
 @lru_cache(maxsize=256)  # a project's jobs share their commands
 def _calls(
-    command: str | tuple[str, ...], setup: tuple[str, ...], shell: str, workdir: str | None
-) -> list[tuple[Call, int]]:
-    """Return each call of the command, and the index at which it takes `args`, or 0."""
-    folder: str | None = "."
-    for call in (call for line in setup for call in read_shell(line, shell).reached()):
-        folder = _after(call.words, folder, workdir)
-    found = []
-    for words, always, at in _commands(command, shell):
-        folder = _after([word.text for word in words], folder, workdir)
-        names, index = _script([word.text for word in words[: at or None]])
-        paths = tuple(filter(None, (_in_code(name, folder, workdir) for name in names)))
-        found.append((Call(words, always, paths, index), at))
-    return found
+    command: str | tuple[str, ...], setup: tuple[Arg, ...], shell: str, workdir: str | None
+) -> list[tuple[Call, int, Surroundings]]:
+    """Return each call of the command, with the index at which it takes `args`, or 0."""
+    running = Shell(workdir)
+    for text, key in setup:
+        for step in steps_of(text, shell):
+            running.run(step, key)
+    return [
+        (_call(words, always, around, workdir), at, around)
+        for words, always, at, around in _commands(command, shell, running)
+    ]
 
 
 def _commands(
-    command: str | tuple[str, ...], shell: str
-) -> Iterator[tuple[tuple[Word, ...], bool, int]]:
+    command: str | tuple[str, ...], shell: str, running: Shell
+) -> Iterator[tuple[tuple[Word, ...], bool, int, Surroundings]]:
     if not isinstance(command, str):
         listed = (Word(text, (*_COMMAND, i), _of_arg(text)) for i, text in enumerate(command))
-        yield tuple(listed), True, len(command)
+        yield tuple(listed), True, len(command), running.surroundings()
         return
     code = read_shell(command, shell)
-    for call in code.reached() if code.exact and not code.fault else ():
-        texts = list(call.words)
-        while texts and (texts[0] in KEYWORDS or ASSIGNMENT.match(texts[0])):
-            del texts[0]
+    moves = bool(code.functions) and any(words[0] in MOVES for words in code.commands)
+    for step in steps_of(command, shell) if code.exact and not code.fault else ():
+        always, around = running.is_sure_to_run(step), running.run(step, _COMMAND)
+        texts, function = step.call.words[step.start :], step.call.function
         at = len(texts) if code.simple and not code.uses_args else 0
-        if code.uses_args and not call.function and "$@" in texts[1:] and "shift" not in command:
+        if code.uses_args and not function and "$@" in texts[1:] and "shift" not in command:
             at = texts.index("$@")
             del texts[at]
         if texts:
             words = tuple(Word(t, _COMMAND, _of_shell(t, t in code.expanding)) for t in texts)
-            yield words, call.always, at
+            # A function runs where it is called, and not where it is defined.
+            yield words, always, at, around._replace(folder=None) if function and moves else around
+
+
+def _call(words: tuple[Word, ...], always: bool, around: Surroundings, workdir: str | None) -> Call:
+    texts = [word.text for word in words]
+    wrapped = unwrap(texts)
+    folder, variables, _ = inside(around, wrapped, _COMMAND, workdir, always)
+    is_python = wrapped.start < len(texts) and runs_python(texts[wrapped.start :])
+    names, at = script_in(texts, wrapped.start) if is_python else ((), 0)
+    paths = tuple(filter(None, (in_code(name, folder, workdir) for name in names)))
+    return Call(words, always, variables, wrapped.start, is_python, paths, at)
 
 
 def _of_shell(text: str, expands: bool) -> Known:
@@ -115,48 +151,6 @@ def _of_shell(text: str, expands: bool) -> Known:
         return Known.TEXT
     names = re.findall(r"\$\{?(\w*)", text)
     return Known.ONE_WORD if all(name in RESERVED for name in names) else Known.NOTHING
-
-
-def _after(words: Sequence[str], folder: str | None, workdir: str | None) -> str | None:
-    """Return the working folder after a command, or None if it is not known to be in the code."""
-    if words[0] not in ("cd", "pushd", "popd"):
-        return folder
-    return _in_code(words[1], folder, workdir) if len(words) == 2 and words[1] != "-" else None
-
-
-def _in_code(path: str, folder: str | None, workdir: str | None) -> str | None:
-    """Return a path relative to the code, taking that for what the image has in `workdir`."""
-    if found := _CODE_DIR.match(path):
-        folder, path = ".", "." + path[found.end() :]
-    elif workdir and workdir != "/" and f"{path}/".startswith(workdir.rstrip("/") + "/"):
-        folder, path = ".", "." + path[len(workdir.rstrip("/")) :]
-    if folder is None or re.search(r"\A[/~]|[$`]", path):
-        return None
-    return posixpath.normpath(posixpath.join(folder, path))
-
-
-def _script(words: Sequence[str]) -> tuple[tuple[str, ...], int]:
-    """Return the files that a command may run as a Python script, and the index of that word."""
-    if not (words[0].endswith(".py") or runs_a_program(words)):
-        return (), 0
-    is_python = False
-    for index, word in enumerate(words):
-        before = words[index - 1] if index else ""
-        if before in ("-m", "--module") and re.fullmatch(r"\w+(\.\w+)*", word):
-            if word != "mpi4py" and not runs_a_program(["python", "-m", word], launcher=True):
-                stem = word.replace(".", "/")
-                return (f"{stem}/__main__.py", f"{stem}.py"), index
-            is_python = word == "mpi4py"
-        elif word.endswith(".py") and not word.startswith("-"):
-            return (word,), index
-        elif PYTHON.fullmatch(word.rpartition("/")[2]):
-            is_python = True
-        elif is_python and not (word == "-m" or _SWITCHES.fullmatch(word)):
-            if word not in ("-W", "-X") and before not in ("-W", "-X"):
-                break
-        elif word in ("--no_python", "--no-python", "bash", "sh") or word.endswith(".sh"):
-            break
-    return (), 0
 
 
 class Setting(NamedTuple):

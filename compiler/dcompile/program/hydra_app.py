@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from dcompile.config.compose.entries import Entry, as_choice, read_entries
@@ -15,10 +16,11 @@ from dcompile.config.compose.layers import flat_layers
 from dcompile.config.compose.merge import Merger
 from dcompile.config.compose.overrides import parse_override
 from dcompile.config.yaml.nodes import MISSING, Node
-from dcompile.diagnostics.problems import Problem
+from dcompile.diagnostics.problems import Problem, Refusal
 from dcompile.diagnostics.wording import choose_from, closest, shown
 from dcompile.program.arguments import RULE
 from dcompile.program.calls import Known, Word
+from dcompile.program.hydra_imports import REGISTERS, Imports, imports_of
 from dcompile.program.interface import Tree, Unchecked, keywords, literal
 
 CONSTRUCTOR = "hydra.main"
@@ -27,7 +29,8 @@ _OWN_FLAGS = (
     "config-name config-dir experimental-rerun info"
 ).split()
 _OVERRIDE = re.compile(r"(~|\+\+|\+|)([\w./-]+)(@[\w.]*)?(?:=(.*))?", re.DOTALL)
-_IN_CODE = re.compile(r"ConfigStore|hydra_zen|SearchPathPlugin|register_\w*(config|schema|plugin)")
+_MAY_CHOOSE = re.compile(r"\+[\w/]+=(?!true|false|null)[A-Za-z_][\w-]*")
+_OWN_KEY = re.compile(r"/?hydra(\Z|[./@])")
 
 
 class HydraApp:
@@ -46,37 +49,66 @@ class HydraApp:
             raise Unchecked("it does not simply call one @hydra.main function")
         if not (isinstance(folder, str) and isinstance(name, str)) or "://" in folder:
             raise Unchecked("@hydra.main does not name a folder and a config")
-        if _IN_CODE.search(tree.source.text):
+        if REGISTERS.search(tree.source.text):
             raise Unchecked("it adds configs in its code")
         assert tree.source.path
         self.place, self.name = tree.place(made), name
+        self._source = tree.source
         self.files: dict[Path, ConfigFile] = {}
         self.folder = absolute(tree.source.path.parent / folder)
         self._search = SearchPath((self.folder,), roots, self.files)
-        self._roots: dict[tuple[str, tuple[Entry, ...]], Node | None] = {}
+        self._roots: dict[tuple[str, tuple[Entry, ...]], Node | Problem | None] = {}
+
+    @cached_property
+    def _imports(self) -> Imports:
+        return imports_of(self._source, self._search.allows)
 
     def check(self, script: Word, words: Sequence[Word]) -> list[Problem]:
         """Raises Unchecked or Refusal if the config that these words choose cannot be known."""
         name, overrides, found = self._without_flags(script, words)
         if found:
             return found
-        choices, values = [], []
-        for word in overrides:
-            if not (shape := _OVERRIDE.fullmatch(word.text)) or word.known is Known.NOTHING:
-                raise Unchecked(f"{shown(word.text)} is not a plain override")
-            if shape[2] == "hydra.searchpath":
-                raise Unchecked("the job adds to its search path")
-            if os.path.isdir(self.folder / shape[2]) and not (shape[4] or "").startswith("{"):
-                choices.append(word)
-            elif not re.match(r"hydra[./]", shape[2]):
-                values.append((word, shape))
+        choices, values = self._sorted(overrides)
         self._main(name)
         # A group's last choice counts, unless the group is deleted.
         in_order = sorted(choices, key=lambda word: word.text.startswith("~"))
         last = {word.text.lstrip("+~").partition("=")[0]: word for word in in_order}
-        if found := [problem for word in last.values() for problem in self._check_choice(word)]:
-            return found
-        return list(self._check_keys(script, self._compose(name, choices), values))
+        found = [problem for word in last.values() for problem in self._check_choice(word)]
+        # `+name=word` may choose from a group that only the code has.
+        is_about_groups = bool(found) or any(_MAY_CHOOSE.fullmatch(w.text) for w, _ in values)
+        found = found or list(self._check_signs(name, choices))
+        found = found or list(self._check_keys(script, self._compose(name, choices), values))
+        # Only a finding is worth reading the program's other files for.
+        if found and self._imports.registering:
+            raise Unchecked(f"{self._imports.registering} adds configs in its code")
+        if found and is_about_groups and self._imports.unread:
+            raise Unchecked(f"{self._imports.unread}, which it imports, may add configs")
+        return found
+
+    def _sorted(self, words: list[Word]) -> tuple[list[Word], list[tuple[Word, re.Match[str]]]]:
+        """Return the overrides that choose from a group, and those that set a key."""
+        choices, values = [], []
+        for word in words:
+            if not (shape := _OVERRIDE.fullmatch(word.text)) or word.known is Known.NOTHING:
+                raise Unchecked(f"{shown(word.text)} is not a plain override")
+            if shape[2] == "hydra.searchpath":
+                raise Unchecked("the job adds to its search path")
+            if _OWN_KEY.match(shape[2]):
+                self._check_own(f"{shape[2]}/{shape[4]}")
+            elif os.path.isdir(self.folder / shape[2]) and not (shape[4] or "").startswith("{"):
+                choices.append(word)
+            else:
+                values.append((word, shape))
+        return choices, values
+
+    def _check_own(self, name: str) -> None:
+        """Raise Unchecked if a config for Hydra itself also sets keys of the program."""
+        path = self._search.find(name.lstrip("/"))
+        file = self._search.load(path) if path and self._search.allows(path) else None
+        if file and file.package and not _OWN_KEY.match(file.package):
+            keys = file.body.value if isinstance(file.body.value, dict) else {}
+            if {*keys} - {"hydra"}:
+                raise Unchecked(f"its config {shown(name)} has keys outside hydra")
 
     def _without_flags(
         self, script: Word, words: Sequence[Word]
@@ -109,12 +141,38 @@ class HydraApp:
             problem = word.problem(RULE, message, choose_from(option, options))
             yield replace(problem, notes=(("its configs are named here", self.place),))
 
+    def _check_signs(self, name: str, choices: list[Word]) -> Iterator[Problem]:
+        """Report a choice whose `+` is all that keeps the config from being composed."""
+        if len(choices) > 30 or self._composes(name, choices):
+            return
+        for index, word in enumerate(choices):
+            if not (shape := re.fullmatch(r"(\+?)(([\w/-]+)=[\w.-]+)", word.text)):
+                continue
+            other = word._replace(text=shape[2] if shape[1] else f"+{shape[2]}")
+            if self._composes(name, [*choices[:index], other, *choices[index + 1 :]]):
+                has = "already choose" if shape[1] else "do not choose"
+                message = f"the program's defaults {has} from the group {shape[3]}"
+                hint = "drop the +" if shape[1] else f"to add it, write +{shape[3]}"
+                notes = (("its configs are named here", self.place),)
+                yield replace(_at_key(word, message, hint), notes=notes)
+                return
+
+    def _composes(self, name: str, choices: list[Word]) -> bool:
+        try:
+            return bool(self._compose(name, choices))
+        except (Refusal, Unchecked):
+            return False
+
     def _compose(self, name: str, words: list[Word]) -> Node:
         choices = tuple(as_choice(parse_override(word.text), False) for word in words)
         if (name, choices) not in self._roots:
-            self._roots[name, choices] = None
-            self._roots[name, choices] = self._merged(self._main(name), choices)
-        if not (root := self._roots[name, choices]):
+            try:
+                self._roots[name, choices] = self._merged(self._main(name), choices)
+            except Refusal as refused:
+                self._roots[name, choices] = refused.problem
+        if isinstance(root := self._roots[name, choices], Problem):
+            raise Refusal(root)
+        if not root:
             raise Unchecked("its config cannot be composed from its own folder")
         return root
 
@@ -128,8 +186,13 @@ class HydraApp:
         if not (main.defaults and isinstance(main.defaults.value, list)):
             return main
         # Hydra's own groups are in its package, and add none of the program's keys.
-        own = [n for n in main.defaults.value if not re.search(r"[ '/]hydra/", str(n.as_text()))]
-        return replace(main, defaults=main.defaults.holding(own))
+        kept = []
+        for node in main.defaults.value:
+            if _OWN_KEY.match(listed := _listed(node)):
+                self._check_own(listed)
+            else:
+                kept.append(node)
+        return replace(main, defaults=main.defaults.holding(kept))
 
     def _merged(self, main: ConfigFile, choices: tuple[Entry, ...]) -> Node | None:
         layers = flat_layers(main, read_entries(main.defaults, False), choices, self._search)
@@ -165,11 +228,24 @@ class HydraApp:
                 near = node.value[guess] if guess else node
                 notes = ((notes[0][0], near.key_place or near.place),)
                 message = f"the config of {script.text} has no key {key}"
-                yield replace(word.problem(RULE, message, hint), notes=notes, at_key=True)
+                yield replace(_at_key(word, message, hint), notes=notes)
             elif not steps and sign == "+" and _is_set(node) and (value or "[")[0] not in "[{":
                 message = f"the config of {script.text} has {key} already"
-                problem = word.problem(RULE, message, "drop the +, or write ++")
-                yield replace(problem, notes=notes, at_key=True)
+                yield replace(_at_key(word, message, "drop the +, or write ++"), notes=notes)
+
+
+def _at_key(word: Word, message: str, hint: str) -> Problem:
+    # In a command, the value may be written with quotes that the word has lost.
+    near = "".join(word.text.partition("=")[:2])
+    return Problem(RULE, word.key, message, hint, at_key=word.has_own_key, near=near)
+
+
+def _listed(entry: Node) -> str:
+    """Return the path of the config that an entry of a defaults list names."""
+    if not isinstance(entry.value, dict):
+        return entry.value if isinstance(entry.value, str) else ""
+    paths = (f"{key.rpartition(' ')[2]}/{option.value}" for key, option in entry.value.items())
+    return next(paths, "")
 
 
 def _is_set(node: Node) -> bool:

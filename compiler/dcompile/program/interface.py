@@ -5,13 +5,16 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from dcompile.diagnostics.positions import Place, Source
 
 _Node = TypeVar("_Node", bound=ast.AST)
+_BRANCHES = (ast.If, ast.For, ast.While, ast.IfExp, ast.BoolOp, ast.Match, ast.ExceptHandler)
 _LEAVES = (ast.Name, ast.Constant)
+_MOST_CHOICES = 10_000
 
 MANY = 10**9
 # What `literal` returns for an expression that has to be run.
@@ -38,6 +41,18 @@ class Parameter(NamedTuple):
     always: bool = True
     # Whether a value that a later one replaces is never looked at.
     last_wins: bool = False
+    # Whether it ends the script before anything is missed, as --help does.
+    exits: bool = False
+
+
+class Exclusive(NamedTuple):
+    """Options, by name, of which at most one may be given."""
+
+    names: tuple[str, ...]
+    place: Place
+    required: bool
+    # argparse may overlook an option that is given its default, so these prove no conflict.
+    unsure: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +65,7 @@ class Parser:
     positionals: tuple[Parameter, ...]
     required: tuple[Parameter, ...]
     abbreviates: bool
+    exclusive: tuple[Exclusive, ...] = ()
 
 
 def parser_of(
@@ -119,13 +135,54 @@ class Tree:
         parent = self.parents[node]
         return parent if isinstance(parent, ast.Call) and parent.func is node else None
 
-    def is_reached(self, node: ast.AST, seen: tuple[ast.AST, ...] = ()) -> bool:
-        """Return whether the module's top level leads to the node, through plain functions."""
+    def decorators(self, *names: str) -> list[ast.expr]:
+        """Return the decorators of these names that are used without a call."""
+        found = (node for each in self.all(ast.FunctionDef) for node in each.decorator_list)
+        return [node for node in found if self.dotted(node) in names]
+
+    def is_reached(
+        self, node: ast.AST, seen: tuple[ast.AST, ...] = (), surely: bool = False
+    ) -> bool:
+        """Return whether the module's top level leads to the node, through plain functions.
+
+        With `surely`, the way has no condition but that the module is the main one.
+        """
+        if surely and any(map(_is_condition, self.above(node))):
+            return False
         scope = self.scope(node)
         if not isinstance(scope, ast.FunctionDef) or scope in seen or len(seen) > 5:
             return scope is self.module
         calls = filter(None, map(self.call_of, self.uses(scope.name)))
-        return any(self.is_reached(call, (*seen, scope)) for call in calls)
+        return any(self.is_reached(call, (*seen, scope), surely) for call in calls)
+
+    def constant(self, node: ast.expr | None) -> ast.expr | None:
+        """Return what a module's constant is set to, or else the expression itself."""
+        if not isinstance(node, ast.Name) or node.id in self._imports:
+            return node
+        uses = self.uses(node.id)
+        stored = [self.parents[use] for use in uses if not isinstance(use.ctx, ast.Load)]
+        if len(stored) != 1 or any(arg.arg == node.id for arg in self.all(ast.arg)):
+            return node
+        [statement] = stored
+        if not isinstance(statement, ast.Assign | ast.AnnAssign):
+            return node
+        is_alone = isinstance(statement, ast.AnnAssign) or len(statement.targets) == 1
+        is_kept = isinstance(statement.value, ast.Constant | ast.Tuple) or all(
+            self._only_reads(use) for use in uses if isinstance(use.ctx, ast.Load)
+        )
+        is_constant = is_alone and is_kept and self.parents[statement] is self.module
+        return statement.value if is_constant and statement.value else node
+
+    def _only_reads(self, use: ast.Name) -> bool:
+        parent = self.parents[use]
+        if isinstance(parent, ast.keyword):
+            return parent.arg in ("choices", "context_settings")
+        if isinstance(parent, ast.Call):
+            name = self.dotted(parent.func)
+            return name in ("click.Choice", "list", "tuple", "sorted", "len", ".join")
+        if isinstance(parent, ast.Subscript):
+            return isinstance(parent.ctx, ast.Load)
+        return isinstance(parent, ast.Compare | ast.FormattedValue | ast.For | ast.arguments)
 
     def is_run_bare(self, name: str) -> bool:
         """Return whether the script calls this name, and never with arguments."""
@@ -137,6 +194,11 @@ class Tree:
         return Place(
             self.source, line, node.col_offset, (node.end_lineno or 1) - 1, node.end_col_offset or 0
         )
+
+
+def _is_condition(node: ast.AST) -> bool:
+    is_guard = isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
+    return isinstance(node, _BRANCHES) and not is_guard
 
 
 def literal(node: ast.AST | None, default: Any = None) -> Any:
@@ -162,8 +224,16 @@ def texts(nodes: list[ast.expr]) -> tuple[str, ...]:
     return values
 
 
-def choices_of(node: ast.AST | None) -> tuple[object, ...] | None:
+def choices_of(tree: Tree, node: ast.expr | None) -> tuple[object, ...] | None:
+    node = tree.constant(node)
+    if isinstance(node, ast.Call) and len(node.args) == 1 and tree.dotted(node.func) == "list":
+        node = tree.constant(node.args[0])
     value = literal(node)
+    if isinstance(node, ast.Call) and tree.dotted(node.func) == "range":
+        bounds = [literal(tree.constant(each)) for each in node.args]
+        with suppress(TypeError, ValueError):
+            numbers = range(*bounds)
+            value = None if numbers[_MOST_CHOICES:] else list(numbers)
     if isinstance(value, set):
         return tuple(sorted(value, key=str))
-    return tuple(value) if isinstance(value, list | tuple) and value else None
+    return tuple(value) if isinstance(value, list | tuple | dict) and value else None

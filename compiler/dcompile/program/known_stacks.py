@@ -20,19 +20,26 @@ class OwnLauncher(NamedTuple):
     forced_by: str | None = None
     # The command that does the work of one process, if there is one.
     instead: str | None = None
+    # Variables without which it may start none, and variables with which it may start none.
+    needs: tuple[str, ...] = ()
+    stopped_by: tuple[str, ...] = ()
 
 
 OWN_LAUNCHERS = (
-    OwnLauncher(r"(swift|megatron) (sft|pt|rlhf)\b"),
-    OwnLauncher(r"(llamafactory-cli|lmf) train\b", True, "FORCE_TORCHRUN"),
+    OwnLauncher(r"(swift|megatron) (sft|pt|rlhf)\b", needs=("NNODES", "NPROC_PER_NODE")),
+    OwnLauncher(
+        r"(llamafactory-cli|lmf) train\b", True, "FORCE_TORCHRUN", stopped_by=("USE_RAY", "USE_KT")
+    ),
     OwnLauncher(
         r"axolotl train\b(?!.* --(launcher[ =]python|no-accelerate))",
         needs_gpus=True,
         instead="python -m axolotl.cli.train",
     ),
-    OwnLauncher(r"trl (sft|dpo|grpo|kto|reward|rloo)\b", needs_gpus=True),
+    OwnLauncher(
+        r"trl (sft|dpo|grpo|kto|reward|rloo)\b(?!.* --num.processes[ =]1\b)", needs_gpus=True
+    ),
     # It runs a recipe in its own process unless torchrun's options come first.
-    OwnLauncher(r"tune run --(?!help)", instead="tune run RECIPE"),
+    OwnLauncher(r"tune run --", instead="tune run RECIPE"),
 )
 
 
@@ -43,13 +50,15 @@ class Size(NamedTuple):
     names: tuple[str, ...]
     # What the argument must equal. For `world`, the arguments' product must divide it.
     of: Literal["nodes", "processes", "gpus", "world"]
+    # Whether the stack may use just a part of what the job has.
+    may_be_lower: bool = False
 
 
 SIZES = (
     Size("Lightning", ("trainer.num_nodes",), "nodes"),
     Size("Lightning", ("trainer.devices",), "processes"),
-    Size("verl", ("trainer.nnodes",), "nodes"),
-    Size("verl", ("trainer.n_gpus_per_node",), "gpus"),
+    Size("verl", ("trainer.nnodes",), "nodes", may_be_lower=True),
+    Size("verl", ("trainer.n_gpus_per_node",), "gpus", may_be_lower=True),
     Size(
         "Megatron",
         ("tensor_model_parallel_size", "pipeline_model_parallel_size", "context_parallel_size"),
@@ -74,9 +83,9 @@ TRAINER_AND_DEEPSPEED = {
     "max_grad_norm": "gradient_clipping",
     "learning_rate": "optimizer.params.lr",
     "weight_decay": "optimizer.params.weight_decay",
-    "bf16": "bf16.enabled",
-    "fp16": "fp16.enabled",
 }
+# Each of these is enabled in DeepSpeed's config exactly if it, or its `_full_eval`, is given.
+PRECISIONS = ("bf16", "fp16")
 
 # Programs whose `activate` is a shell function, which only their hook defines.
 ACTIVATION_HOOKS = {
@@ -84,6 +93,13 @@ ACTIVATION_HOOKS = {
     "mamba": 'eval "$(mamba shell hook --shell bash)"',
     "micromamba": 'eval "$(micromamba shell hook --shell bash)"',
 }
+# Environment modules that bring no such hook. Any other module may.
+PLAIN_MODULES = r"(?i)(cuda(toolkit)?|cudnn|nccl|rocm|gcc|cmake|openmpi|mpich|ucx)([-/].*|[0-9.]*)"
 
 # Variables that choose the interface over which nodes talk.
 INTERFACES = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
+VISIBLE_GPUS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+# The variables whose changes are followed through a job's shell code.
+VARIABLES = {*INTERFACES, *VISIBLE_GPUS} | {
+    name for row in OWN_LAUNCHERS for name in (row.forced_by, *row.needs, *row.stopped_by) if name
+}

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dcompile.diagnostics.problems import Problem
 from dcompile.diagnostics.wording import counted
 from dcompile.job import Job
 from dcompile.program.calls import Call, Known, Setting, settings
+from dcompile.program.known_stacks import OWN_LAUNCHERS
 from dcompile.program.stacks import SHAPE, Shape
-from dcompile.shell.launchers import launcher_in, starts_launcher
+from dcompile.shell.launchers import ONLY_ASKS, launcher_in, starts_launcher
 
 _RULE = "launcher-options"
 _LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1)(:.*)?")
@@ -35,28 +36,97 @@ _LAUNCHERS = {
     **dict.fromkeys(("accelerate", "accelerate-launch", "accelerate.commands.launch"), _ACCELERATE),
     **dict.fromkeys(("deepspeed", "ds"), _DEEPSPEED),
 }
+# The launchers' options that take no value.
+_SWITCH = re.compile(
+    r"-[mq]|--(standalone|module|no.\w+|run.path|virtual.local.rank|use.\w+|multi.gpu|cpu|tpu|"
+    r"quiet|debug|same.network|force.multi|save.pid|bind.cores.to.rank|enable.cpu.affinity)"
+)
 
 
-def check(job: Job, call: Call, shape: Shape) -> Iterator[Problem]:
+class _Launch(NamedTuple):
+    """A call of a launcher, with the options that are the launcher's own."""
+
+    call: Call
+    names: _Names
+    given: Mapping[str, Setting]
+    # Whether no word may hold more options.
+    is_whole: bool
+
+    @property
+    def is_for_one_node(self) -> bool:
+        nodes = self.given.get(self.names.nodes)
+        return "standalone" in self.given or (nodes.number == 1 if nodes else self.is_whole)
+
+
+def check(job: Job, calls: Sequence[Call], shape: Shape) -> Iterator[Problem]:
     # Under a condition, or beside a role's command, a launcher may be for some nodes only.
-    if job.framework != "custom" or job.roles or not (call.always and call.at and shape.nodes):
+    if job.roles or not shape.nodes:
         return
-    own = call.words[: call.at]
-    texts = [word.text for word in call.words]
-    names = _LAUNCHERS.get(launcher_in(texts) or "")
-    if not names or not starts_launcher(texts):
-        return
-    given = settings(own)
-    yield from _counts(names, given, shape)
-    if shape.nodes == 1:
-        return
-    nodes = counted(shape.nodes, "node")
+    found = [(each, list(_faults(job, each, shape))) for each in map(_launch, calls) if each]
+    # Beside a launcher that may join the nodes, one that stays on its node prepares or evaluates.
+    is_joined = shape.nodes > 1 and (
+        any(not (each.is_for_one_node and faults) for each, faults in found)
+        or any(_may_launch(call) and not _launch(call) for call in calls[-1:])
+    )
+    for each, faults in found:
+        yield from faults if each.call.always and not (is_joined and each.is_for_one_node) else ()
+
+
+def _faults(job: Job, launch: _Launch, shape: Shape) -> Iterator[Problem]:
+    yield from _counts(launch.names, launch.given, shape)
+    yield from _places(job, launch, shape.nodes) if shape.nodes and shape.nodes > 1 else ()
+
+
+def _may_launch(call: Call) -> bool:
+    """Return whether the call is a shell script, or anything else that may hold a launcher."""
+    line = " ".join(call.program)
+    return bool(
+        re.fullmatch(r"(ba)?sh|source|\.|.*\.sh", call.program[0])
+        or any(re.match(row.command, line) for row in OWN_LAUNCHERS)
+        or launcher_in([word.text for word in call.words])
+    )
+
+
+def _launch(call: Call) -> _Launch | None:
+    texts, program = [word.text for word in call.words], call.program
+    if program[:2] == ["tune", "run"] and "".join(program[2:3]).startswith("--"):
+        names, first = _TORCHRUN, call.start + 2
+    else:
+        name = (call.is_python and launcher_in(program)) or ""
+        # Under srun or mpirun, it may be started on fewer nodes.
+        if name not in _LAUNCHERS or (call.start and launcher_in(texts) != name):
+            return None
+        if name not in program or (program[0] != name and not starts_launcher(program)):
+            return None
+        names = _LAUNCHERS[name]
+        first = call.start + program.index(name) + 1 + (name == "accelerate")
+    end = _end_of_options(call, first)
+    own = call.words[first:end]
+    # With no word after the options, nothing is launched.
+    if end >= len(texts) or any(word.text in ONLY_ASKS for word in own):
+        return None
+    is_whole = all(word.known is not Known.NOTHING for word in call.words[first : end + 1])
+    return _Launch(call, names, settings(own), is_whole)
+
+
+def _end_of_options(call: Call, at: int) -> int:
+    """Return the index of the launcher's program."""
+    if call.at:
+        return call.at
+    while at < len(call.words) and (text := call.words[at].text).startswith("-"):
+        at += 1 if "=" in text or _SWITCH.fullmatch(text) else 2
+    return at
+
+
+def _places(job: Job, launch: _Launch, count: int) -> Iterator[Problem]:
+    """Report what keeps the nodes from finding each other."""
+    names, given, nodes = launch.names, launch.given, counted(count, "node")
     if "standalone" in given:
         message = f"--standalone makes each of the {nodes} train alone"
         hint = "use --nnodes=$NNODES --node_rank=$NODE_RANK --master_addr=$MASTER_ADDR"
         yield given["standalone"].word.problem(_RULE, message, hint, ("nodes",))
         return
-    is_static = given.get("rdzv_backend", Setting("static", own[0])).value == "static"
+    is_static = "rdzv_backend" not in given or given["rdzv_backend"].value == "static"
     if is_static and (rank := given.get(names.rank)) and rank.number is not None:
         message = f"each of the {nodes} would be rank {rank.number}"
         yield rank.word.problem(_RULE, message, "write $NODE_RANK", ("nodes",))
@@ -67,13 +137,17 @@ def check(job: Job, call: Call, shape: Shape) -> Iterator[Problem]:
             yield address.word.problem(_RULE, message, "write $MASTER_ADDR", ("nodes",))
     # Kubeflow's operators give torchrun its options as PET_ variables, and so may the job.
     elsewhere = str((job.command, job.setup, job.env, job.section("k8s")))
-    is_whole = all(word.known is not Known.NOTHING for word in own)
-    if names is _TORCHRUN and is_whole and not re.search("PET_|torchjob|trainjob", elsewhere):
+    is_torchrun = names is _TORCHRUN and launch.call.is_python
+    if is_torchrun and launch.is_whole and not re.search("PET_|torchjob|trainjob", elsewhere):
         lacking = {"nnodes": "$NNODES", **({"node_rank": "$NODE_RANK"} if is_static else {})}
+        # torchrun does not read MASTER_ADDR, and its default is the loopback address.
+        if is_static and not _has(given, "rdzv_endpoint"):
+            lacking["master_addr"] = "$MASTER_ADDR"
         options = [f"--{n}={value}" for n, value in lacking.items() if not _has(given, n)]
         if options:
             message = f"the launcher is not told its place among the {nodes}"
-            yield own[0].problem(_RULE, message, f"add {' '.join(options)}", ("nodes",))
+            word = launch.call.words[launch.call.start]
+            yield word.problem(_RULE, message, f"add {' '.join(options)}", ("nodes",))
 
 
 def _has(given: Mapping[str, Setting], name: str) -> bool:

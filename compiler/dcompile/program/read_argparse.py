@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import pairwise
 
 from dcompile.program.interface import (
     COMPUTED,
     MANY,
+    Exclusive,
     Parameter,
     Parser,
     Tree,
@@ -36,12 +39,61 @@ def read(tree: Tree) -> Parser:
     if unusual := sorted(named.keys() - set(_PLAIN.split())) or (made.args[3:] and ["parents"]):
         raise Unchecked(f"its parser is given {unusual[0]}")
     calls = sorted(set(_method_calls(tree, made, set())), key=lambda each: each[1].lineno)
-    _check_parsing(tree, [call for method, call in calls if method == "parse_args"])
-    parameters = [_parameter(tree, call, made) for name, call in calls if name == "add_argument"]
+    parsing = [call for method, call in calls if method == "parse_args"]
+    _check_parsing(tree, parsing)
+    added = {call: _parameter(tree, call, made) for name, call in calls if name == "add_argument"}
+    groups = list(_exclusive(tree, added))
+    parameters = list(added.values())
+    if not _always_parses(tree, parsing):
+        # On its other way, the script needs nothing.
+        groups = [each._replace(required=False) for each in groups]
+        parameters = [
+            p._replace(required=False) if p.flags else p._replace(least=0) for p in parameters
+        ]
     helps, abbreviates = (literal(named.get(name), True) for name in ("add_help", "allow_abbrev"))
     if helps:
-        parameters.append(Parameter("--help", ("-h", "--help"), tree.place(made), 0, 0))
-    return parser_of("argparse", tree.place(made), parameters, bool(abbreviates))
+        parameters.append(Parameter("--help", ("-h", "--help"), tree.place(made), 0, 0, exits=True))
+    parser = parser_of("argparse", tree.place(made), parameters, bool(abbreviates))
+    return replace(parser, exclusive=tuple(groups))
+
+
+def _always_parses(tree: Tree, calls: list[ast.Call]) -> bool:
+    """Return whether one of the calls is sure to be made, if only as one in each arm of an `if`."""
+    leading = {node for call in calls for node in (call, *tree.above(call))}
+    forks: list[ast.AST] = [
+        node
+        for node in leading
+        if (isinstance(node, ast.If) and leading & {*node.body} and leading & {*node.orelse})
+        or (isinstance(node, ast.IfExp) and {node.body, node.orelse} <= leading)
+    ]
+    return any(tree.is_reached(node, surely=True) for node in (*calls, *forks))
+
+
+def _exclusive(tree: Tree, added: Mapping[ast.Call, Parameter]) -> Iterator[Exclusive]:
+    """Yield each mutually exclusive group whose name is used only to add options to it."""
+    for node in tree.all(ast.Attribute) if _GROUPS[1] in tree.source.text else ():
+        made = tree.call_of(node) if node.attr == _GROUPS[1] else None
+        if not made or not (name := _assigned(statement := tree.parents[made])):
+            continue
+        later = [use for use in tree.uses(name, tree.scope(made)) if use.lineno > made.lineno]
+        end = min((use.lineno for use in later if not isinstance(use.ctx, ast.Load)), default=MANY)
+        calls = [tree.call_of(tree.parents[use]) for use in later if use.lineno < end]
+        members = {call: added[call] for call in calls if call and call in added}
+        is_plain = len(members) == len(calls) > 0 and all(
+            each.flags
+            and each.always
+            and tree.parents[tree.parents[call]] is tree.parents[statement]
+            for call, each in members.items()
+        )
+        if is_plain:
+            unsure = (
+                each.name
+                for call, each in members.items()
+                if each.most and ("default" in keywords(call) or not each.least)
+            )
+            names = tuple(each.name for each in members.values())
+            is_required = literal(keywords(made).get("required")) is True
+            yield Exclusive(names, tree.place(made), is_required, tuple(unsure))
 
 
 def _method_calls(
@@ -118,6 +170,16 @@ def _is_left_none(tree: Tree, name: str, function: ast.AST) -> bool:
     )
 
 
+def _arms(tree: Tree, node: ast.AST) -> set[tuple[ast.AST, bool]]:
+    """Return each branching around a node, and whether the node is in its `else`."""
+    path = [node, *tree.above(node)]
+    return {
+        (outer, isinstance(outer, ast.If) and inner in outer.orelse)
+        for inner, outer in pairwise(path)
+        if isinstance(outer, _BRANCHES)
+    }
+
+
 def _parameter(tree: Tree, call: ast.Call, made: ast.Call) -> Parameter:
     named, names = keywords(call), texts(call.args)
     flags = names if names and names[0].startswith("-") else ()
@@ -130,10 +192,7 @@ def _parameter(tree: Tree, call: ast.Call, made: ast.Call) -> Parameter:
         raise Unchecked(f"line {call.lineno} has an action of its own")
     if not (isinstance(count, int) or count in tuple(_COUNTS)):
         raise Unchecked(f"line {call.lineno} may take any words")
-    around = set(tree.above(made))
-    always = tree.scope(call) is tree.scope(made) and not any(
-        isinstance(each, _BRANCHES) and each not in around for each in tree.above(call)
-    )
+    always = tree.scope(call) is tree.scope(made) and _arms(tree, call) <= _arms(tree, made)
     if not (names and (flags or always)) or not isinstance(tree.parents[call], ast.Expr):
         raise Unchecked(f"line {call.lineno} adds an argument that may change")
     kind = tree.dotted(named["type"]) if "type" in named else "str"
@@ -147,6 +206,7 @@ def _parameter(tree: Tree, call: ast.Call, made: ast.Call) -> Parameter:
         most,
         required is not COMPUTED and bool(required),
         kind if kind in ("int", "float", "str", "bool") else None,
-        choices_of(named.get("choices")),
+        choices_of(tree, named.get("choices")),
         always,
+        exits=action in ("help", "version") or "--help" in flags,
     )

@@ -19,16 +19,21 @@ from dcompile.program.interface import (
 )
 
 CONSTRUCTOR = "click.command"
-_OF_COMMAND = {"name", "help", "short_help", "epilog", "no_args_is_help"}
+_OF_COMMAND = {"name", "help", "short_help", "epilog", "no_args_is_help", "context_settings"}
+# These settings change only the help.
+_OF_CONTEXT = {"help_option_names", "show_default", "max_content_width", "terminal_width", "color"}
 # With any of these, a required value may be left out.
 _OTHER_SOURCES = {"default", "envvar", "prompt", "callback"}
 _KINDS = {"int": "int", "click.INT": "int", "float": "float", "click.FLOAT": "float"}
 
 
 def read(tree: Tree) -> Parser:
-    made, *others = tree.calls(CONSTRUCTOR, "click.group")
+    names = (CONSTRUCTOR, "click.group")
+    commands: list[ast.expr] = [*tree.calls(*names), *tree.decorators(*names)]
+    made, *others = commands
     function = tree.parents[made]
-    if others or not isinstance(function, ast.FunctionDef) or keywords(made).keys() - _OF_COMMAND:
+    named = keywords(made) if isinstance(made, ast.Call) else {}
+    if others or not isinstance(function, ast.FunctionDef) or named.keys() - _OF_COMMAND:
         raise Unchecked("it has several commands, or one with settings of its own")
     if len(tree.uses(function.name)) != 1 or not tree.is_run_bare(function.name):
         raise Unchecked(f"it does not simply call {function.name}()")
@@ -39,8 +44,20 @@ def read(tree: Tree) -> Parser:
             parameters.append(_parameter(tree, node, is_option=name == "click.option"))
         elif name not in (CONSTRUCTOR, "click.pass_context"):
             raise Unchecked(f"the decorator on line {node.lineno} may add options")
-    parameters.append(Parameter("--help", ("--help",), tree.place(made), 0, 0))
+    helps = _help_flags(tree, tree.constant(named.get("context_settings")))
+    parameters.append(Parameter("--help", helps, tree.place(made), 0, 0, exits=True))
     return parser_of("click", tree.place(made), parameters)
+
+
+def _help_flags(tree: Tree, context: ast.expr | None) -> tuple[str, ...]:
+    given = literal(context, {})
+    if isinstance(context, ast.Call) and tree.dotted(context.func) == "dict" and not context.args:
+        given = {name: literal(value) for name, value in keywords(context).items()}
+    is_plain = isinstance(given, dict) and given.keys() <= _OF_CONTEXT
+    flags = given.get("help_option_names", ["--help"]) if is_plain else None
+    if not (isinstance(flags, list | tuple) and flags and all(isinstance(f, str) for f in flags)):
+        raise Unchecked("its context_settings may change what it takes")
+    return tuple(flags)
 
 
 def flags_of(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -67,7 +84,7 @@ def _parameter(tree: Tree, call: ast.Call, is_option: bool) -> Parameter:
     choices = None
     is_choice = isinstance(type_, ast.Call) and tree.dotted(type_.func) == "click.Choice"
     if is_choice and isinstance(type_, ast.Call) and len(type_.args) == 1 and not type_.keywords:
-        kind, choices = "str", choices_of(type_.args[0])
+        kind, choices = "str", choices_of(tree, type_.args[0])
         choices = choices and tuple(map(str, choices))
     has_source = bool(named.keys() & _OTHER_SOURCES)
     if not is_option:
@@ -79,4 +96,6 @@ def _parameter(tree: Tree, call: ast.Call, is_option: bool) -> Parameter:
     count = 0 if is_switch else count or 1
     is_needed = required is True and not (has_source or is_switch)
     option = Parameter(max(flags, key=len), flags, place, count, count, is_needed, kind, choices)
-    return option._replace(last_wins=literal(named.get("multiple")) is not True)
+    # A callback, such as that of --version, may end the script.
+    exits = "callback" in named and bool(is_switch or "is_eager" in named)
+    return option._replace(last_wins=literal(named.get("multiple")) is not True, exits=exits)

@@ -11,7 +11,14 @@ from pathlib import Path
 from dcompile.config.compose.files import SearchPath
 from dcompile.diagnostics.positions import Source
 from dcompile.diagnostics.problems import Problem, Refusal
-from dcompile.program import arguments, hydra_app, read_argparse, read_click, read_typer
+from dcompile.program import (
+    arguments,
+    hydra_app,
+    read_argparse,
+    read_click,
+    read_trainer,
+    read_typer,
+)
 from dcompile.program.calls import Call
 from dcompile.program.hydra_app import HydraApp
 from dcompile.program.interface import Parser, Tree, Unchecked
@@ -25,8 +32,11 @@ class Script:
     def __init__(self, path: Path, roots: tuple[Path, ...]) -> None:
         self.path = path
         self._takes: Parser | HydraApp | str
+        self.has_trainers_defaults = False
         try:
-            self._takes = _interface(_parse(path, roots), roots)
+            tree = _parse(path, roots)
+            self.has_trainers_defaults = read_trainer.has_defaults(tree)
+            self._takes = _interface(tree, roots)
         except Unchecked as why:
             self._takes = str(why)
         except RecursionError:
@@ -61,9 +71,13 @@ def _parse(path: Path, roots: tuple[Path, ...]) -> Tree:
         text = importlib.util.decode_source(path.read_bytes())
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return Tree(Source(path, text), ast.parse(text))
+            tree = Tree(Source(path, text), ast.parse(text))
     except (OSError, SyntaxError, ValueError, LookupError, MemoryError):
         raise Unchecked("this Python cannot read it") from None
+    # Python refuses to print a number of thousands of digits.
+    if any(type(n.value) is int and n.value.bit_length() > 1000 for n in tree.all(ast.Constant)):
+        raise Unchecked("it has a number of hundreds of digits")
+    return tree
 
 
 def _interface(tree: Tree, roots: tuple[Path, ...]) -> Parser | HydraApp:
@@ -81,6 +95,8 @@ def _interface(tree: Tree, roots: tuple[Path, ...]) -> Parser | HydraApp:
         (hydra_app.CONSTRUCTOR,): lambda tree: HydraApp(tree, roots),
     }
     used = [read for names, read in readers.items() if tree.calls(*names)]
+    if read_click.read not in used and tree.decorators(read_click.CONSTRUCTOR):
+        used.append(read_click.read)
     if len(used) > 1:
         raise Unchecked("it uses several libraries for its arguments")
     if not used:

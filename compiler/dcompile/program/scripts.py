@@ -31,6 +31,11 @@ class Scripts:
         script = self._script(job, call)
         return script.check(call)[0] if script else []
 
+    def has_trainers_defaults(self, job: Job, call: Call) -> bool:
+        """Return whether the call's Trainer is known to have no precision that it is not given."""
+        script = self._script(job, call)
+        return bool(script and script.has_trainers_defaults)
+
     def files_of(self, job: Job) -> Iterator[Path]:
         """Yield the scripts that the job starts anywhere, and the configs that those have read."""
         views = (job, *job.variants.values(), *filter(None, [job.local]))

@@ -13,9 +13,17 @@ from dcompile.frameworks import processes_per_node
 from dcompile.job import GPU, Job
 from dcompile.manifest.patch import dict_at
 from dcompile.plan import Plan
-from dcompile.program.calls import Call, Setting, settings
-from dcompile.program.known_stacks import OWN_LAUNCHERS, SIZES, TRAINER_AND_DEEPSPEED, Size
-from dcompile.shell.launchers import runs_a_program
+from dcompile.program.calls import Call, Known, Setting, settings
+from dcompile.program.known_stacks import (
+    OWN_LAUNCHERS,
+    PRECISIONS,
+    SIZES,
+    TRAINER_AND_DEEPSPEED,
+    VISIBLE_GPUS,
+    OwnLauncher,
+    Size,
+)
+from dcompile.program.scripts import Scripts
 
 SHAPE: tuple[Key, ...] = (("nodes",), ("nproc_per_node",), GPU)
 _CONFIG: Key = ("deepspeed", "config")
@@ -45,33 +53,45 @@ def shape_of(job: Job, plan: Plan | None) -> Shape:
     return Shape(nodes, processes, job.resources.gpus or None if is_alike else None, world)
 
 
-def check(job: Job, call: Call, shape: Shape) -> Iterator[Problem]:
-    if job.framework in _LAUNCHED and not call.at:
+def check(job: Job, call: Call, shape: Shape, scripts: Scripts) -> Iterator[Problem]:
+    if job.framework in _LAUNCHED and call.always and not call.is_python:
         yield from _own_launcher(job, call, shape)
     given = settings(call.arguments)
     for size in SIZES:
         if not given.keys().isdisjoint(size.names):
             yield from _size(job, size, given, shape)
     if "deepspeed" in given and re.fullmatch(r"\$\{?DEEPSPEED_CONFIG\}?", given["deepspeed"].value):
-        yield from _trainer(job.section("deepspeed").get("config"), given, shape)
+        is_whole = all(word.known is not Known.NOTHING for word in call.arguments)
+        has_defaults = is_whole and scripts.has_trainers_defaults(job, call)
+        yield from _trainer(job.section("deepspeed").get("config"), given, shape, has_defaults)
 
 
 def _own_launcher(job: Job, call: Call, shape: Shape) -> Iterator[Problem]:
-    texts = [word.text for word in call.words]
     if job.nodes * (shape.processes or 1) == 1:
         return
-    for start in range(min(len(texts), 12) if runs_a_program(texts) else 1):
-        line = " ".join([texts[start].rpartition("/")[2], *texts[start + 1 :]])
-        for row in (row for row in OWN_LAUNCHERS if re.match(row.command, line)):
-            is_forced = job.env.get(row.forced_by or "", "0").lower() in ("1", "true", "y")
-            if is_forced or not row.needs_gpus or (shape.gpus or 0) > 1:
-                name = " ".join(line.split()[:2])
-                message = f"`{name}` starts its own launcher, so each process would launch again"
-                hint = "set `framework: custom`, which runs it once on each node"
-                hint += f"; or run `{row.instead}`" if row.instead else ""
-                yield call.words[start].problem(
-                    "launcher-in-command", message, hint, ("framework",)
-                )
+    line = " ".join(call.program)
+    for row in OWN_LAUNCHERS:
+        if re.match(row.command, line) and not call.only_asks and _launches(row, job, call, shape):
+            name = " ".join(line.split()[:2])
+            message = f"`{name}` starts its own launcher, so each process would launch again"
+            hint = "set `framework: custom`, which runs it once on each node"
+            hint += f"; or run `{row.instead}`" if row.instead else ""
+            word = call.words[call.start]
+            yield word.problem("launcher-in-command", message, hint, ("framework",))
+
+
+def _launches(row: OwnLauncher, job: Job, call: Call, shape: Shape) -> bool:
+    variables = {**job.env, **{name: each.text for name, each in call.variables.items()}}
+    if variables.get(row.forced_by or "", "0").lower() in ("1", "true", "y"):
+        return True
+    # `NPROC_PER_NODE=8 swift sft` only gives the launcher another count.
+    if any(not variables.get(name, "1").isdecimal() for name in row.needs):
+        return False
+    if any(variables.get(name, "0") != "0" for name in row.stopped_by):
+        return False
+    lists = (variables[name] for name in VISIBLE_GPUS if name in variables)
+    sees_several = (shape.gpus or 0) > 1 and all(re.fullmatch(r"\d+(,\d+)+", v) for v in lists)
+    return sees_several or not row.needs_gpus
 
 
 def _size(job: Job, size: Size, given: Mapping[str, Setting], shape: Shape) -> Iterator[Problem]:
@@ -83,8 +103,8 @@ def _size(job: Job, size: Size, given: Mapping[str, Setting], shape: Shape) -> I
     related = (*(word.key for word in others), *SHAPE)
     if size.of != "world":
         # Where the program starts its own processes, it may choose to use fewer GPUs.
-        is_free = size.of != "nodes" and job.framework not in _LAUNCHED and product < actual
-        if product != actual and not is_free:
+        is_free = size.may_be_lower or (size.of != "nodes" and job.framework not in _LAUNCHED)
+        if product > actual or (product < actual and not is_free):
             has = counted(actual, _NOUNS[size.of]) + " on each node" * (size.of != "nodes")
             message = f"{size.stack} is told {size.names[0]}={product}, and the job has {has}"
             yield last.problem("size-mismatch", message, f"write {_VARIABLES[size.of]}", *related)
@@ -104,12 +124,32 @@ def _number(value: Any) -> float | None:
         return None
 
 
-def _trainer(config: Any, given: Mapping[str, Setting], shape: Shape) -> Iterator[Problem]:
+def _precisions(
+    given: Mapping[str, Setting], has_defaults: bool
+) -> Iterator[tuple[str, str, float | None]]:
+    """Yield each argument that decides a precision, with DeepSpeed's key and its right value."""
+    for name, other in (PRECISIONS, PRECISIONS[::-1]):
+        own = {n: _number(given[n].value) for n in (name, f"{name}_full_eval") if n in given}
+        key = f"{name}.enabled"
+        if on := next((each for each, value in own.items() if value), None):
+            yield on, key, 1.0
+        elif None in own.values():
+            continue
+        elif name in own:
+            yield name, key, 0.0
+        elif other in given and _number(given[other].value):
+            yield other, key, 0.0
+        elif has_defaults:
+            yield "deepspeed", key, 0.0
+
+
+def _trainer(
+    config: Any, given: Mapping[str, Setting], shape: Shape, has_defaults: bool
+) -> Iterator[Problem]:
     """Report what the Hugging Face Trainer refuses, once the job has waited for its GPUs."""
     told = {name: _number(given[name].value) for name in TRAINER_AND_DEEPSPEED if name in given}
     wanted = [(name, TRAINER_AND_DEEPSPEED[name], value) for name, value in told.items()]
-    for name, other in (("bf16", "fp16"), ("fp16", "bf16")):
-        wanted += [(name, f"{other}.enabled", 0.0)] if told.get(name) and other not in told else []
+    wanted += _precisions(given, has_defaults)
     micro, steps = told.get("per_device_train_batch_size"), told.get("gradient_accumulation_steps")
     if micro and steps and shape.world:
         wanted.append(
@@ -121,6 +161,9 @@ def _trainer(config: Any, given: Mapping[str, Setting], shape: Shape) -> Iterato
         if value is not None and _number(stated) not in (None, value):
             message = f"the Trainer's {name} does not agree with DeepSpeed's {key}, which is "
             hint = f'set {key} to "auto", and the Trainer fills it in'
+            if name == "deepspeed":
+                message = f"the Trainer is not given --{path[0]}, and DeepSpeed's {key} is "
+                hint = f"add `{path[0]}: true` to args"
             where = (*_CONFIG, *path, leaf)
             yield given[name].word.problem(
                 "stack-setting", message + str(stated).lower(), hint, where

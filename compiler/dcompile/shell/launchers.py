@@ -18,23 +18,23 @@ _MODULES = (
     *("deepspeed.launcher.runner", "accelerate.commands.launch"),
 )
 # Programs that go on to run the command in their arguments.
-_WRAPPERS = (
+WRAPPERS = (
     *("exec", "env", "nohup", "nice", "sudo", "stdbuf", "timeout", "numactl", "taskset", "nsys"),
     *("time", "xvfb-run", "uv", "poetry", "pipenv", "pdm", "pixi", "conda", "mamba", "micromamba"),
 )
 # After these, `deepspeed` is a package or an environment.
-_TAKE_A_NAME = ("-n", "--name", "--with", "--extra", "--group", "-e", "activate")
+TAKE_A_NAME = ("-n", "--name", "--with", "--extra", "--group", "-e", "activate")
 _NOT_RUNNING = {"install", "add", "pip", "sync"}
 # These run a program only after a subcommand.
-_MANAGERS = ("uv", "poetry", "pipenv", "pdm", "pixi", "conda", "mamba", "micromamba", "nsys")
-_RUNNING = ("run", "profile", "launch")
+MANAGERS = ("uv", "poetry", "pipenv", "pdm", "pixi", "conda", "mamba", "micromamba", "nsys")
+RUNNING = ("run", "profile", "launch")
 # A wrapper's options that take no value, or that hold their own.
-_WHOLE_OPTION = (
+WHOLE_OPTION = (
     r"--|-[aEHilv]|-[^-].+|--.*=.*|--(frozen|locked|offline|active|no-.*|all-.*|live-stream|"
     r"foreground|preserve-.*|verbose|localalloc|auto-servernum)"
 )
 _ONLY_NAME = ("echo", "printf", "which", "grep", "pgrep", "pkill", "killall", "ls", "cat", "rm")
-_ONLY_ASKS = ("--help", "-h", "--version", "-V", "--usage")
+ONLY_ASKS = ("--help", "-h", "--version", "-V", "--usage")
 
 
 def launcher_in(words: Sequence[str], depth: int = 0) -> str | None:
@@ -54,15 +54,15 @@ def launcher_in(words: Sequence[str], depth: int = 0) -> str | None:
     if script := shell_script_in(words):
         inner = read_shell(script).commands
         return next(filter(None, (launcher_in(each, depth + 1) for each in inner)), None)
-    return _wrapped(words, names, depth) if names[0] in _WRAPPERS else None
+    return _wrapped(words, names, depth) if names[0] in WRAPPERS else None
 
 
 def runs_a_program(words: Sequence[str], launcher: bool = False) -> bool:
     """Return whether the command is Python, a launcher or a wrapper, or else just a launcher."""
     name = words[0].rpartition("/")[2]
-    if launcher or not (PYTHON.fullmatch(name) or name in _WRAPPERS):
+    if launcher or not (PYTHON.fullmatch(name) or name in WRAPPERS):
         return not shell_script_in(words) and launcher_in(words) is not None
-    return name not in _MANAGERS or "".join(words[1:2]) in _RUNNING
+    return name not in MANAGERS or "".join(words[1:2]) in RUNNING
 
 
 def starts_launcher(words: Sequence[str], depth: int = 0) -> bool | None:
@@ -77,7 +77,7 @@ def starts_launcher(words: Sequence[str], depth: int = 0) -> bool | None:
     if script := shell_script_in(words):
         inner = {starts_launcher(call.words, depth + 1) for call in read_shell(script).reached()}
         return True in inner or (None if None in inner else False)
-    if name in _WRAPPERS:
+    if name in WRAPPERS:
         return _starts_wrapped(name, words[1:], depth)
     own = words[2:] if (name, *words[1:2]) in _SUBCOMMANDS else words[1:]
     if PYTHON.fullmatch(name):
@@ -86,7 +86,7 @@ def starts_launcher(words: Sequence[str], depth: int = 0) -> bool | None:
             if word in ("-", "-c") or not (word.startswith("-") or before in ("-W", "-X")):
                 return False
         own = own[module + 1 :]
-    return not (len(own) == 1 and own[0] in _ONLY_ASKS)
+    return not (len(own) == 1 and own[0] in ONLY_ASKS)
 
 
 def _starts_wrapped(wrapper: str, words: list[str], depth: int) -> bool | None:
@@ -94,13 +94,13 @@ def _starts_wrapped(wrapper: str, words: list[str], depth: int) -> bool | None:
 
     The program is the first word that is no option, option value or assignment.
     """
-    runs, is_value = wrapper not in _MANAGERS, False
+    runs, is_value = wrapper not in MANAGERS, False
     for index, word in enumerate(words):
         if word.startswith("-"):
-            is_value = not re.fullmatch(_WHOLE_OPTION, word)
+            is_value = not re.fullmatch(WHOLE_OPTION, word)
         elif is_value:
             is_value = False
-        elif word in _RUNNING and not runs:
+        elif word in RUNNING and not runs:
             runs = True
         elif not (ASSIGNMENT.match(word) or word[:1].isdigit()):
             if not runs or word in _ONLY_NAME:
@@ -131,7 +131,7 @@ def _wrapped(words: list[str], names: list[str], depth: int) -> str | None:
         is_program = name in _PROGRAMS or re.fullmatch(
             r"python[0-9.]*|(ba)?sh|accelerate|.*\.(py|sh)", name
         )
-        if is_program and words[index - 1] not in _TAKE_A_NAME:
+        if is_program and words[index - 1] not in TAKE_A_NAME:
             return launcher_in(words[index:], depth + 1)
     return None
 

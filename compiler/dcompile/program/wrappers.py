@@ -1,0 +1,133 @@
+"""Find the program behind wrappers such as `env` and `uv run`, and the script behind that."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from dcompile.shell.launchers import (
+    MANAGERS,
+    PYTHON,
+    RUNNING,
+    TAKE_A_NAME,
+    WHOLE_OPTION,
+    WRAPPERS,
+    runs_a_program,
+)
+from dcompile.shell.parse import ASSIGNMENT
+
+# These launchers start any program, and not only a Python script.
+_WRAPPERS = (*WRAPPERS, "srun", "mpirun", "mpiexec", "mpiexec.hydra", "horovodrun")
+_FOLDER_OPTIONS = {
+    "env": ("-C", "--chdir"),
+    "uv": ("--directory",),
+    **dict.fromkeys(("conda", "mamba", "micromamba"), ("--cwd",)),
+}
+# Where these lead depends on the wrapper's version, or on the node.
+_MAY_MOVE = re.compile(r"-[CD].*|--?(chdir|directory|wdir|wd)")
+_TAKE_A_VALUE = (*TAKE_A_NAME, "-p", "--python", "--project", "--package", "-u", "--unset")
+_TAKE_TWO = ("-mca", "--mca", "-genv", "-env")
+# As in `torchrun $SCRIPT --config small.py`.
+_TAKES_A_FILE = re.compile(r"--[\w-]*(config|cfg|file)")
+# Python's options that take no value.
+_SWITCHES = re.compile(r"-[bBdEiIOPqsSuvx]+|-[WX].+")
+
+
+class Wrapped:
+    """Where a command's own program starts, and what its wrappers change for it."""
+
+    def __init__(self) -> None:
+        # The number of words, if they hold no program or it cannot be told.
+        self.start = 0
+        # The folders that they change to, in turn. None is one that is not known.
+        self.folders: list[str | None] = []
+        # None stands for a variable that is removed.
+        self.variables: dict[str, str | None] = {}
+        self.clears_variables = False
+
+
+def unwrap(words: Sequence[str]) -> Wrapped:
+    found = Wrapped()
+    while found.start < len(words) and (name := _name(words[found.start])) in _WRAPPERS:
+        found.start = _after_wrapper(name, words, found)
+    return found
+
+
+def _name(word: str) -> str:
+    return word.rpartition("/")[2]
+
+
+def _after_wrapper(wrapper: str, words: Sequence[str], found: Wrapped) -> int:
+    at, runs, is_guess = found.start + 1, wrapper not in MANAGERS, False
+    while at < len(words):
+        word, taken = words[at], 0
+        if wrapper == "uv" and word in ("-m", "--module"):
+            break
+        if word.startswith("-"):
+            taken = _values_of(wrapper, word, words[at + 1 : at + 2])
+            _note_option(wrapper, word, "".join(words[at + 1 : at + 1 + taken]), found)
+        elif ASSIGNMENT.match(word):
+            found.variables[word.partition("=")[0]] = word.partition("=")[2]
+        elif word in RUNNING and not runs:
+            runs = True
+        elif not (word[:1].isdigit() or (word[:1] == "$" and words[at - 1] == "timeout")):
+            # In `uv run -q pytest a.py`, what looks like the option's value is the program.
+            return at if runs and not (is_guess and word.endswith(".py")) else len(words)
+        is_known = word in (*_TAKE_A_VALUE, *_FOLDER_OPTIONS.get(wrapper, ()))
+        is_guess = bool(taken) and not is_known and _name(words[at + 1])[:1].isalpha()
+        at += 1 + taken
+    return min(at, len(words))
+
+
+def _values_of(wrapper: str, option: str, following: Sequence[str]) -> int:
+    """Return how many words an option takes. One that is not known is taken to have a value."""
+    if not following or following[0].startswith("-") or option == "-":
+        return 0
+    if option in _TAKE_TWO:
+        return 2
+    if option in (*_TAKE_A_VALUE, *_FOLDER_OPTIONS.get(wrapper, ())):
+        return 1
+    is_program = following[0].endswith(".py") or runs_a_program(following)
+    is_number = following[0][:1].isdigit()
+    return int(is_number or not (is_program or re.fullmatch(WHOLE_OPTION, option)))
+
+
+def _note_option(wrapper: str, word: str, value: str, found: Wrapped) -> None:
+    option, _, joined = word.partition("=")
+    if wrapper == "env" and re.match("-[uC].", word):
+        option, joined = word[:2], word[2:]
+    if option in _FOLDER_OPTIONS.get(wrapper, ()):
+        found.folders.append(joined or value or None)
+    elif _MAY_MOVE.fullmatch(option) and wrapper != "numactl":
+        found.folders.append(None)
+    elif wrapper == "env" and option in ("-u", "--unset"):
+        found.variables[joined or value] = None
+    elif wrapper == "env" and option in ("-", "-i", "--ignore-environment"):
+        found.clears_variables = True
+
+
+def runs_python(words: Sequence[str]) -> bool:
+    """Return whether a program, without its wrappers, is a Python script or takes one."""
+    return words[0].endswith(".py") or words[0] in ("-m", "--module") or runs_a_program(words)
+
+
+def script_in(words: Sequence[str], start: int) -> tuple[tuple[str, ...], int]:
+    """Return the files that a program may run as a Python script, and the index of that word."""
+    is_python = False
+    for index, word in enumerate(words[start:], start):
+        before = words[index - 1] if index > start else ""
+        if before in ("-m", "--module") and re.fullmatch(r"\w+(\.\w+)*", word):
+            if word != "mpi4py" and not runs_a_program(["python", "-m", word], launcher=True):
+                stem = word.replace(".", "/")
+                return (f"{stem}/__main__.py", f"{stem}.py"), index
+            is_python = word == "mpi4py"
+        elif word.endswith(".py") and not (word.startswith("-") or _TAKES_A_FILE.fullmatch(before)):
+            return (word,), index
+        elif PYTHON.fullmatch(_name(word)):
+            is_python = True
+        elif is_python and not (word == "-m" or _SWITCHES.fullmatch(word)):
+            if word not in ("-W", "-X") and before not in ("-W", "-X"):
+                break
+        elif word in ("--no_python", "--no-python", "bash", "sh") or word.endswith(".sh"):
+            break
+    return (), 0
