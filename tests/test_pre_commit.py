@@ -166,3 +166,21 @@ def test_a_config_folder_stands_for_the_jobs_of_each_project_that_has_it(monorep
     assert refusal()
     changed = git("diff", "--name-only").splitlines()
     assert {name.partition("/")[0] for name in changed} == {"ml", "vision team"}
+
+
+def test_a_linked_config_folder_stands_for_its_jobs(monorepo):
+    git("mv", "ml/nlp/conf", "shared")
+    (monorepo / "ml/nlp/conf").symlink_to("../../shared")
+    git("add", "--all")
+    assert refusal() == ""
+    monorepo.write({"shared/hardware/l4.yaml": "# @package _global_\nnodes: 0"})
+    git("add", "--all")
+    assert refusal().count("hardware/l4.yaml:2:8: error") == 2
+
+
+def test_an_excluded_project_is_left_alone(monorepo):
+    config = monorepo / ".pre-commit-config.yaml"
+    config.write_text(config.read_text() + "exclude: ^fixtures/\n")
+    monorepo.write({"fixtures/dcompile.yaml": "targets: [nowhere]", "fixtures/jobs/a.yaml": JOB})
+    git("add", "--all")
+    assert refusal() == ""

@@ -219,7 +219,9 @@ class Compiler:
         return plan, bundle, problems
 
     def _policy(self, loaded: Loaded) -> list[PolicyRule]:
-        projects = dict.fromkeys(filter(None, (self.project, loaded.project)))
+        own, file = loaded.project, loaded.composed.root.place.source.path
+        over = self.workspace.projects_over(own, file) if own and file else ()
+        projects = dict.fromkeys(filter(None, (self.project, *over, own)))
         return [rule for project in projects for rule in project.policy]
 
     def diagnose(self, loaded: Loaded, found: Sequence[Problem]) -> list[Diagnostic]:

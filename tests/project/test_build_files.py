@@ -132,6 +132,21 @@ def test_it_sees_a_deletion_and_a_duplicate_name_that_it_is_not_given(project):
     assert "[duplicate-name]" in project.cli("build", "jobs/a.yaml").err
 
 
+def test_a_deleted_job_stands_for_those_that_it_was_the_base_of(project):
+    project.job("defaults: [a, _self_]\nname: e", "jobs/e.yaml")
+    assert project.cli("build").status == 0
+    (project / "jobs/a.yaml").unlink()
+    assert "jobs/e.yaml:1:" in project.cli("build", "jobs/a.yaml").err
+
+
+def test_a_link_out_of_the_shipped_folder_stands_for_the_job(project):
+    project.write({"lib/util.py": "a = 1", "src/train.py": "pass"})
+    project.job("name: e\ncode: ../src\nship_code: true", "jobs/e.yaml")
+    assert project.cli("build").status == 0
+    (project / "src/util.py").symlink_to("../lib/util.py")
+    assert "is a link to" in project.cli("build", "src/util.py").err
+
+
 def test_a_rendered_file_stands_for_its_job(project):
     manifest = "rendered/k8s/b/manifest.yaml"
     before = (project / manifest).read_text()

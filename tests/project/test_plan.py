@@ -122,6 +122,23 @@ def test_moving_a_file_or_changing_the_layout_changes_no_job(project):
     assert plan(project) == []
 
 
+@pytest.mark.parametrize(("lr", "applies"), [(1, None), (2, False)])
+def test_a_job_that_moves_to_another_folder_is_still_the_same_object(project, lr, applies):
+    project.write({"dcompile.yaml": "targets: [k8s]\nlayout: folders"})
+    project.job(file="jobs/dev/d.yaml", name="d", args={"lr": 1})
+    commit(project)
+    (project / "jobs/dev/d.yaml").unlink()
+    project.job(file="jobs/prod/d.yaml", name="d", args={"lr": lr})
+    assert actions(project) == [("d", "change", applies)]
+    assert "it was dev/d" in project.cli("plan").out
+    assert ("will refuse" in project.cli("build").err) == (applies is False)
+
+
+def test_it_says_when_the_revision_has_no_output_folder(project):
+    project.write({"dcompile.yaml": "targets: [k8s]\noutput: out"})
+    assert "HEAD has nothing in out" in project.cli("plan").err
+
+
 def test_markdown_fits_a_comment_and_keeps_what_needs_attention(project, monkeypatch):
     monkeypatch.setattr(plan_command, "_LONGEST_TABLE", 1000)
     project.job(file="jobs/b0.yaml", name="b0", sweep={"args.lr": list(range(40))})

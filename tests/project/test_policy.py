@@ -8,6 +8,8 @@ from tests.support.matrix import PLACES, frameworks_on, laden
 
 OURS = {"image": {"pattern": "^acme/"}}
 EIGHT = {"total.gpus": {"maximum": 8}}
+TWO_URIS = {"uri": "pvc://c", "k8s": "/"}
+ON_CLAIMS = {"additionalProperties": {"pattern": "^pvc:"}}
 SECTIONS = {"sagemaker": SAGEMAKER, "azureml": {"instance_type": "Standard_D4s_v3"}}
 
 
@@ -73,7 +75,10 @@ def test_a_project_file_among_the_jobs_does_not_lift_it(folder):
     with_policy(folder, {"require": OURS})
     folder.write({"jobs/mine/dcompile.yaml": "targets: [k8s]"})
     folder.job(file="jobs/mine/a.yaml", image="other/train:1", targets=["k8s"])
-    assert "[policy]" in folder.cli("build").err
+    folder.job(file="jobs/mine/b.txt", image="other/train:1", targets=["k8s"])
+    for words in ("build", "check jobs/mine/a.yaml", "jobs/mine/a.yaml --target k8s"):
+        assert "[policy]" in folder.cli(*words.split()).err
+    assert folder.cli("jobs/mine/b.txt", "--target", "k8s").status == 0
 
 
 @pytest.mark.parametrize(
@@ -100,6 +105,23 @@ def test_a_project_file_among_the_jobs_does_not_lift_it(folder):
         ({"command": {"not": {"pattern": "curl"}}}, {}, {"command": ["curl", "x"]}),
         ({"labels": {"required": ["team"]}}, {"labels": {"team": "a"}}, {"labels": {"b": "a"}}),
         ({"mounts.D": {"pattern": "^pvc:"}}, {"mounts": {"D": "pvc://c"}}, {"mounts": {"D": "/"}}),
+        ({"mounts.D.uri": "pvc://c"}, {"mounts": {"D": "pvc://c"}}, {"mounts": {"D": TWO_URIS}}),
+        ({"mounts": ON_CLAIMS}, {"mounts": {"D": {"uri": "pvc://c"}}}, {"mounts": {"D": TWO_URIS}}),
+        ({"secrets.T.name": "a"}, {"secrets": {"T": "a"}}, {"secrets": {"T": "b"}}),
+        ({"secrets.T": "a"}, {"secrets": {"T": {"name": "a"}}}, {"secrets": {"T": {"name": "b"}}}),
+        ({"resources.gpu": "H100"}, {"resources": {"gpu": "H100:8"}}, {"resources": {"gpu": "T4"}}),
+        ({"resources.gpu": False}, {}, {"resources": {"gpu": 1}}),
+        (
+            {"resources.cpu": {"maximum": 1}},
+            {"resources": {"cpu": "500m"}},
+            {"resources": {"cpu": 2}},
+        ),
+        ({"nodes.max": {"maximum": 2}}, {"nodes": 2}, {"nodes": "2:4"}),
+        ({"k8s.kind": "job"}, {}, {"framework": "ray"}),
+        ({"k8s.kind": False}, {}, {"k8s": {"kind": "job"}}),
+        ({"k8s.queue": False}, {}, {"labels": {"kueue.x-k8s.io/queue-name": "q"}}),
+        ({"args.debug": False}, {"args": ["--lr", 1]}, {"args": ["--debug"]}),
+        ({"env.A": {"type": ["string", "null"], "enum": ["a"]}}, {}, {"env": {"A": "b"}}),
     ],
 )
 def test_a_condition_tells_two_jobs_apart(folder, require, good, bad):
@@ -179,6 +201,27 @@ def test_no_section_gets_more_gpus_past_it(folder, target, section):
     assert breaches(folder, EIGHT, target, resources={"gpu": "T4"}, **{target: section})
 
 
+def test_a_node_selector_counts_as_the_key_that_it_stands_for(folder):
+    def job(**selector):
+        settings = {"provider": "gke", "node_selector": selector}
+        return {"resources": {"gpu": "L4"}, "spot": True, "k8s": settings}
+
+    wanted = {"resources.gpu": "L4", "spot": True}
+    assert not breaches(folder, wanted, **job(pool="a"))
+    for label in (
+        {"cloud.google.com/gke-accelerator": "nvidia-h100-80gb"},
+        {"cloud.google.com/gke-spot": None},
+    ):
+        [breach] = breaches(folder, wanted, **job(**label))
+        assert breach.message.endswith(("is H100-80GB:1", "spot is false"))
+
+
+def test_the_chosen_machine_counts_as_the_jobs(folder):
+    small = {"vertex.machine_type": {"pattern": "^g2-"}}
+    assert not breaches(folder, small, "vertex", resources={"gpu": "L4"})
+    assert breaches(folder, small, "vertex", resources={"gpu": "H100:8"})
+
+
 def test_a_role_is_held_to_it(folder):
     job = {"framework": "tensorflow", "resources": {"gpu": 4}, "nodes": 2}
     assert not breaches(
@@ -217,6 +260,11 @@ def test_a_job_with_every_key_can_be_judged_everywhere(folder, place):
         ("require: {timeout: {maximum: 5}}", 22, "use total.hours"),
         ("require: {framework: pytoch}", 24, "did you mean pytorch?"),
         ("require: {target: [k8s]}", 21, "{enum: [...]}"),
+        ("require: {env.AWS_*: false}", 13, "cannot be a pattern"),
+        ("require: {k8s.tolerations.0.key: false}", 13, "give it items or contains"),
+        ("require: {total.gpus: {pattern: a}}", 25, "is not text"),
+        ("require: {image: {required: [a]}}", 20, "is not a mapping"),
+        ("require: {resources.gpu: H1000}", 28, "did you mean H100?"),
         ("require: {image: }", 13, "has no condition"),
         ("requires: {image: x}", 3, "did you mean require?"),
         ("when: {lables.stage: dev}\n  require: {spot: true}", 10, "did you mean labels.stage?"),

@@ -27,6 +27,7 @@ from dcompile.diagnostics.wording import counted
 from dcompile.pipeline import Compiler
 from dcompile.project import git, repository
 from dcompile.project.batch import Batch
+from dcompile.project.changes import old_folders
 from dcompile.project.output import Drift, OutputFolder, index_of, one_build_at_a_time
 from dcompile.project.removal import unsafe_removals
 from dcompile.project.rendering import Rendering, render_all, render_changed
@@ -163,11 +164,14 @@ def _not_in_place(folder: OutputFolder, files: Mapping[str, str], drift: Drift) 
     They are no diagnostics, and pass `--strict`, since the old file may never have been applied.
     """
     notes, hint = [], ""
-    for name in drift.changed:
+    moved = old_folders(
+        *({os.path.dirname(n) for n in each} for each in (drift.missing, drift.left_over))
+    )
+    for name in (*drift.changed, *(n for n in drift.missing if os.path.dirname(n) in moved)):
         if name != INDEX and (platform := updater(name.partition("/")[0])):
-            update = platform.update(
-                (folder.read(name) or b"").decode(errors="replace"), files[name]
-            )
+            now, file = name.rsplit("/", 1)
+            old = folder.read(f"{moved.get(now, now)}/{file}") or b""
+            update = platform.update(old.decode(errors="replace"), files[name])
             if update.applies is False:
                 hint = platform.HINT
                 path = display_path(folder.path(name))

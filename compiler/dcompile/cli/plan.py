@@ -16,7 +16,7 @@ from dcompile.cli import options
 from dcompile.cli.output import UsageError, report
 from dcompile.cli.progress import progress_bar
 from dcompile.cli.tables import print_table
-from dcompile.diagnostics.display import has_errors, printable
+from dcompile.diagnostics.display import display_path, has_errors, printable
 from dcompile.diagnostics.wording import counted
 from dcompile.machines.catalogue import price_basis
 from dcompile.planner.usage import dollars
@@ -66,6 +66,9 @@ def run(args: argparse.Namespace) -> int:
         found = changes(rendering.results, base)
     except GitError as error:
         raise UsageError(printable(str(error))) from None
+    if found and not base.blobs:
+        missing = f"{args.base} has nothing in {display_path(project.output)}"
+        print(printable(f"warning: {missing}, so every job counts as new"), file=sys.stderr)
     _FORMATS[args.output_format](found, args.base)
     return int(args.strict and any(each.applies is False for each in found))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,11 +17,13 @@ from dcompile.config.compose.layers import Layer, flat_layers
 from dcompile.config.compose.merge import Merger
 from dcompile.config.compose.overrides import Override
 from dcompile.config.compose.references import Found
+from dcompile.config.discover import project_jobs
 from dcompile.config.job_file import read_job
 from dcompile.config.project import Project, find_project_file, load_project
 from dcompile.config.schema import schemas
 from dcompile.config.yaml.nodes import Node
 from dcompile.diagnostics import limits
+from dcompile.diagnostics.display import CompileError
 from dcompile.diagnostics.positions import Source
 from dcompile.diagnostics.problems import Problem, Refusal, dotted, refusal
 from dcompile.values.paths import repaired
@@ -62,6 +65,7 @@ class Workspace:
         self._files: dict[Path, ConfigFile] = {}
         self._project_files: dict[Path, Path | None] = {}
         self._projects: dict[Path, Project] = {}
+        self._over: dict[Project, list[tuple[Project, set[Path]]]] = {}
         self._searches: dict[Path, SearchPath] = {}
         self._lists: dict[object, list[Layer]] = {}
 
@@ -72,6 +76,16 @@ class Workspace:
         if file and file not in self._projects:
             self._projects[file] = load_project(file)
         return self._projects[file] if file else None
+
+    def projects_over(self, project: Project, job: Path) -> Iterator[Project]:
+        """Yield the projects further up that have a policy, and this file among their jobs."""
+        if project not in self._over:
+            self._over[project], inner = [], project
+            with suppress(CompileError):  # such a project builds nothing
+                while (outer := self.project(inner.root.parent)) and outer is not inner:
+                    self._over[project] += [(outer, {*project_jobs(outer)})] if outer.policy else []
+                    inner = outer
+        return (outer for outer, jobs in self._over[project] if job in jobs)
 
     def search_path(self, folder: Path) -> SearchPath:
         if folder not in self._searches:

@@ -1,4 +1,4 @@
-"""A key of the job that a patch, or an option in the platform's own words, overrides."""
+"""Keys of a job whose value a patch, or a setting in the platform's own words, decides."""
 
 from __future__ import annotations
 
@@ -15,3 +15,10 @@ class Overridden(NamedTuple):
     # If the value is known, None means that it is removed.
     is_known: bool = False
     value: str | None = None
+
+
+class InEffect(NamedTuple):
+    """The value that a key has on the platform. `by` is empty where it is a default."""
+
+    value: str
+    by: Key = ()

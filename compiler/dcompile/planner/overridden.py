@@ -13,9 +13,10 @@ from dcompile.diagnostics.problems import Key
 from dcompile.job import Job
 from dcompile.manifest.bundle import Bundle
 from dcompile.manifest.patch import patches_in, read_yaml
-from dcompile.plan import Plan
-from dcompile.plan.overridden import Overridden
+from dcompile.plan import NodeSpec, Plan
+from dcompile.plan.overridden import InEffect, Overridden
 from dcompile.targets import target
+from dcompile.values.accelerators import gpu_text
 
 # A list's items go by one of these in a path, so that their order does not matter.
 _ITEM_NAMES = ("name", "key", "Key")
@@ -42,6 +43,19 @@ def overridden_keys(plan: Plan, patched: Bundle, folder: Path) -> list[Overridde
             matches = ((key, re.search(each, path, re.IGNORECASE)) for key, each in keys.items())
             found += (Overridden(m.expand(key), by, is_known, value) for key, m in matches if m)
     return found
+
+
+def keys_in_effect(plan: Plan, spec: NodeSpec) -> dict[str, InEffect]:
+    """Return the values that the machine, or the target's own settings, give to keys."""
+    name, machine, found = plan.capabilities.name, spec.machine, {}
+    if machine and machine.name:
+        unset = (p for p in target_tables()[name].pins[:1] if p not in spec.job.section(name))
+        found = {f"{name}.{pin}": InEffect(machine.name) for pin in unset}
+    asked = spec.job.resources.accelerator
+    if machine and machine.model and asked and asked.count:
+        found["resources.gpu"] = InEffect(gpu_text(replace(asked, model=machine.model)))
+    writer = target(name)
+    return found | (writer.in_effect(plan, spec) if hasattr(writer, "in_effect") else {})
 
 
 def _without_patches(plan: Plan) -> Plan:

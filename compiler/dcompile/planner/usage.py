@@ -11,6 +11,7 @@ from dcompile.machines.catalogue import Catalogue, Machine, price_basis
 from dcompile.plan import Plan
 from dcompile.plan.features import Feature
 from dcompile.plan.overridden import Overridden
+from dcompile.planner.overridden import keys_in_effect
 from dcompile.targets import target
 from dcompile.targets.gpu_sources import Odds
 
@@ -117,7 +118,9 @@ def _billed(plan: Plan, catalogue: Catalogue) -> Iterator[tuple[Machine | None, 
         machine, share = spec.machine, 1
         if hasattr(writer, "billed"):
             machine, share = writer.billed(spec.job, machine, catalogue)
-        yield machine, spec.group.replicas * share, has_spot and spec.job.spot
+        selected = keys_in_effect(plan, spec).get("spot") if spec.job.spot else None
+        is_spot = has_spot and spec.job.spot and (not selected or selected.value == "true")
+        yield machine, spec.group.replicas * share, is_spot
     if hasattr(writer, "other_machines"):
         for machine, count in writer.other_machines(plan.job, catalogue):
             yield machine, count, False

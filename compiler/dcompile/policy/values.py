@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from dcompile.config.compose.composed import Composed
@@ -11,9 +13,10 @@ from dcompile.config.schema.targets import target_tables
 from dcompile.config.yaml.nodes import Node
 from dcompile.diagnostics.problems import Key, dotted
 from dcompile.frameworks import processes_per_node
-from dcompile.job import GPU, TARGET_OVERRIDES, Job
+from dcompile.job import GPU, TARGET_OVERRIDES, Arg, Job
 from dcompile.plan import Plan
-from dcompile.plan.overridden import Overridden
+from dcompile.plan.overridden import InEffect, Overridden
+from dcompile.planner.overridden import keys_in_effect
 from dcompile.planner.usage import Amount, Usage
 from dcompile.values.accelerators import gpu_text
 
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 
 _SIZE: tuple[Key, ...] = (GPU, ("nodes",))
 _TIMEOUT: Key = ("timeout",)
+_SHORT_FOR = {"mounts": "uri", "secrets": "name"}
 
 
 class Value(NamedTuple):
@@ -105,8 +109,18 @@ class View:
         number = f"{amount.value:.{2 if name == 'total.usd' else 6}f}".rstrip("0").rstrip(".")
         return Value(self._text(number), key, tuple(related))
 
+    @cached_property
+    def _in_effect(self) -> dict[str, InEffect]:
+        if not (plan := self.subject.plan):
+            return {}
+        own = (spec for spec in plan.specs if spec.job.scope == self.job.scope)
+        return keys_in_effect(plan, next(own, plan.specs[0]))
+
     def _own(self, wanted: Condition) -> Value:
         job, stated = self.job, self._stated(wanted.key)
+        is_absence = wanted.stated.plain and wanted.stated.as_yaml() is False
+        if (found := self._in_effect.get(wanted.name)) and (found.by or not is_absence):
+            return stated._replace(node=self._text(found.value), key=found.by or stated.key)
         # A pinned machine or the hosts may decide these, and a range counts at its largest.
         if wanted.name == "resources.gpu":
             gpu = job.resources.accelerator
@@ -114,16 +128,45 @@ class View:
         if wanted.name in ("target", "nodes", "nproc_per_node"):
             counts = {"nodes": job.nodes, "nproc_per_node": processes_per_node(job)}
             return stated._replace(node=self._text(counts.get(wanted.name, self.target)))
-        if wanted.name == "args" and job.args:
-            words = [node for arg in job.args if (node := self._text(arg.text))]
-            return stated._replace(node=self.subject.composed.root.holding(words))
-        if len(wanted.key) == 2 and wanted.key[0] == "mounts" and stated.node:
-            uris = (m.uri_for(self.target or "") for m in job.mounts if m.variable == wanted.key[1])
-            return next((Value(self._text(uri.text), uri.key) for uri in uris if uri), stated)
+        if wanted.key[0] == "nodes" and (job.min_nodes or not is_absence):
+            count = (wanted.key[1] == "min" and job.min_nodes) or job.nodes
+            return self._stated(("nodes",))._replace(node=self._text(count))
+        if wanted.key[0] == "args" and job.args:
+            return self._argument(wanted, stated)
+        if short := self._short_form(wanted, stated):
+            return short
         if stated.node is None and isinstance(default := wanted.schema.get("default"), str | int):
-            is_absence = wanted.stated.plain and wanted.stated.as_yaml() is False
             return stated._replace(node=None if is_absence else self._text(default))
         return stated
+
+    def _argument(self, wanted: Condition, stated: Value) -> Value:
+        if wanted.name == "args":
+            words = [node for arg in self.job.args if (node := self._text(arg.text))]
+            return stated._replace(node=self.subject.composed.root.holding(words))
+        named = re.compile(rf"[-+]*{re.escape(wanted.key[1])}(?:=|\Z)")
+        listed = (arg for arg in self.job.args if isinstance(arg.key[-1], int))
+        if stated.node is None and (word := next((a for a in listed if named.match(a.text)), None)):
+            return Value(None, word.key, (), "args is a list")
+        return stated
+
+    def _short_form(self, wanted: Condition, stated: Value) -> Value | None:
+        """Return a mount as its URI on this target, or a secret as its name, however written."""
+        top, *rest = wanted.key
+        if top not in _SHORT_FOR or rest[1:] not in ([], [_SHORT_FOR[top]]):
+            return None
+        names = {s.variable: Arg(s.name, (top, s.variable)) for s in self.job.secrets}
+        uris = {m.variable: m.uri_for(self.target or "") for m in self.job.mounts}
+        entries = {n: each for n, each in (uris if top == "mounts" else names).items() if each}
+        if rest:
+            found = entries.get(rest[0])
+            is_mapping = "object" in wanted.about
+            return Value(self._text(found.text), found.key) if found and not is_mapping else None
+        if not stated.node or wanted.looks_into_entries:
+            return None
+        texts = {name: node for name, each in entries.items() if (node := self._text(each.text))}
+        return stated._replace(
+            node=stated.node.holding({**{str(n): each for n, each in stated.node.items()}, **texts})
+        )
 
     def _stated(self, key: tuple[str, ...]) -> Value:
         """Look the key up in the target's section, then the role, and then the job."""

@@ -44,7 +44,7 @@ def changes(results: Sequence[Result], base: Revision) -> list[Change]:
         folder, _, name = path.rpartition("/")
         if path in listed or (folder in jobs and name in jobs[folder][0].files[jobs[folder][1]]):
             old[folder].append(name)
-    before = _pairs(jobs.keys(), old.keys())
+    before = old_folders(jobs.keys(), old.keys())
     differing = {
         folder: (result, target)
         for folder, (result, target) in jobs.items()
@@ -55,7 +55,9 @@ def changes(results: Sequence[Result], base: Revision) -> list[Change]:
     for folder, (result, target) in differing.items():
         was = before.get(folder)
         files = {n: texts[f"{was}/{n}"].decode(errors="replace") for n in old[was]} if was else {}
-        found += _of_a_job(folder, files, result.files[target], result.usage[target])
+        own = list(_of_a_job(folder, files, result.files[target], result.usage[target]))
+        is_moved = was and was != folder and _flat(folder) not in (was, folder)
+        found += _moved(own, folder, was, result.usage[target]) if was and is_moved else own
     found += (_removal(folder) for folder in old.keys() - set(before.values()))
     named = Counter(
         (name.partition("/")[0], name.rpartition("/")[2])
@@ -65,18 +67,27 @@ def changes(results: Sequence[Result], base: Revision) -> list[Change]:
     return sorted(found, key=lambda each: (each.target, each.folder, each.action != "start"))
 
 
-def _pairs(now: Collection[str], old: Collection[str]) -> dict[str, str]:
-    """Return each job's old folder: the same, or the one that it had under the other layout."""
-
-    def flat(folder: str) -> str:
-        return f"{folder.partition('/')[0]}/{folder.rpartition('/')[2]}"
-
+def old_folders(now: Collection[str], old: Collection[str]) -> dict[str, str]:
+    """Return each job's old folder: the same, or one of its name that no job has now."""
     pairs = {folder: folder for folder in now if folder in old}
-    left = {flat(folder): folder for folder in old if folder not in now}
-    for folder in (folder for folder in now if folder not in old):
-        if (was := left.get(flat(folder))) and flat(folder) in (was, folder):
-            pairs[folder] = left.pop(flat(folder))
+    left = {_flat(folder): folder for folder in sorted(old) if folder not in now}
+    for folder in sorted(folder for folder in now if folder not in old):
+        if _flat(folder) in left:
+            pairs[folder] = left.pop(_flat(folder))
     return pairs
+
+
+def _flat(folder: str) -> str:
+    return f"{folder.partition('/')[0]}/{folder.rpartition('/')[2]}"
+
+
+def _moved(found: list[Change], folder: str, was: str, usage: Usage) -> list[Change]:
+    """Add to the changes of a job that has moved between folders, which may be two clusters'."""
+    if not updater(folder.partition("/")[0]) or any(each.action != "change" for each in found):
+        return found
+    note = f"it was {was.partition('/')[2]}, and starts anew if that goes to another cluster"
+    change = found[0] if found else _change("change", folder, None, "", usage)
+    return [change._replace(note="; ".join(filter(None, (change.note, note))))]
 
 
 def _change(

@@ -9,8 +9,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from dcompile.config.compose.files import absolute
+from dcompile.config.discover import patterns
 from dcompile.config.project import Project
-from dcompile.project.discover import patterns
 from dcompile.values.paths import as_text
 
 

@@ -25,21 +25,25 @@ _IGNORE_FILES = (".gitignore", ".dcompileignore")
 
 
 class Readers:
-    """Tells whether a job's output may depend on the changed files and folders."""
+    """The jobs whose output may depend on the changed files and folders."""
 
-    def __init__(self, workspace: Workspace, changed: Collection[Path]) -> None:
-        self._workspace = workspace
+    def __init__(
+        self, workspace: Workspace, jobs: Sequence[Path], changed: Collection[Path]
+    ) -> None:
+        self._workspace, self._jobs = workspace, jobs
         self._real_folder = cache(os.path.realpath)
         self._changed = {*map(os.path.realpath, changed)}
+        self._changed |= {os.path.join(self._real_folder(p.parent), p.name) for p in changed}
         self._folders = tuple(
             os.path.join(each, "") for each in self._changed if os.path.isdir(each)
         )
+        self._gone = [path.stem for path in changed if not path.exists()]
         self._ignores_changed = any(path.name in _IGNORE_FILES for path in changed)
         self._by_defaults: dict[tuple[str, str], bool] = {}
         self._is_changed = cache(self._compare)
 
-    def among(self, jobs: Sequence[Path]) -> Iterator[Path]:
-        return (job for job in jobs if self._compare(job) or self._reads(job))
+    def __iter__(self) -> Iterator[Path]:
+        return (job for job in self._jobs if self._compare(job) or self._reads(job))
 
     def _compare(self, path: Path) -> bool:
         folder, name = os.path.split(path)
@@ -68,7 +72,7 @@ class Readers:
             files += [
                 p.place.source.path for p in composed.problems if p.place and p.place.source.path
             ]
-            if any(map(self._is_changed, files)):
+            if any(map(self._is_changed, files)) or self._names_a_gone_file(composed):
                 return True, composed.complete and not composed.swept
             reads_more = any(word in each.text for each in composed.layers for word in _READS_MORE)
             if reads_more and self._reads_more(job, composed):
@@ -76,6 +80,14 @@ class Readers:
             if not (reads_more or any(search.options(key) for key, _ in composed.swept)):
                 return False, composed.complete and not composed.swept
         return False, False
+
+    def _names_a_gone_file(self, composed: Composed) -> bool:
+        lists = (
+            found[0] for each in composed.layers if (found := _DEFAULTS.search(each.text + "\n"))
+        )
+        return bool(self._gone) and (
+            not composed.complete or any(stem in text for text in lists for stem in self._gone)
+        )
 
     def _reads_more(self, path: Path, composed: Composed) -> bool:
         if not (job := load_composed(self._workspace, path, composed).job):

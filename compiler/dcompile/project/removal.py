@@ -13,11 +13,11 @@ from itertools import takewhile
 from pathlib import Path
 
 from dcompile.config.compose.files import absolute
+from dcompile.config.discover import closed_folders, patterns, why_closed
 from dcompile.config.project import Project
 from dcompile.config.workspace import Workspace
 from dcompile.diagnostics.display import CompileError, display_path
 from dcompile.diagnostics.problems import Problem
-from dcompile.project.discover import closed_folders, patterns, why_closed
 from dcompile.project.output import OutputFolder
 from dcompile.project.result import Result
 from dcompile.project.select import job_keys

@@ -9,12 +9,12 @@ from functools import cached_property
 from pathlib import Path
 
 from dcompile.config.compose.files import absolute
+from dcompile.config.discover import closed_folders, project_jobs
 from dcompile.config.project import Project
 from dcompile.diagnostics.display import Diagnostic, display_path, has_errors, in_order
 from dcompile.diagnostics.problems import Problem
 from dcompile.diagnostics.rulebook import RULES
 from dcompile.project.batch import Batch
-from dcompile.project.discover import closed_folders, project_jobs
 from dcompile.project.layout import within
 from dcompile.project.output import OutputFolder
 from dcompile.project.readers import Readers
@@ -96,7 +96,7 @@ def render_changed(
         for path in changed
     ):
         return render_all(batch, project)
-    chosen = set(Readers(batch.compiler.workspace, changed).among(jobs))
+    chosen = set(Readers(batch.compiler.workspace, jobs, changed))
     chosen |= _out_of_place(project, folder, origins, changed)
     unbuilt = {job: job_names(batch.compiler.workspace, job) for job in set(jobs) - built - chosen}
     results: list[Result] = []

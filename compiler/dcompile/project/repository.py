@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+
+import yaml
 
 from dcompile.config.project import FILE_NAME, Project, find_project_file
 from dcompile.config.workspace import Workspace
@@ -21,8 +24,21 @@ def project_files() -> list[Path]:
     found = [Path.cwd() / FILE_NAME]
     with suppress(git.GitError):
         options = ("-z", "--cached", "--others", "--exclude-standard")
-        found += git.paths("ls-files", *options, f":(glob)**/{FILE_NAME}")
+        listed = git.paths("ls-files", *options, f":(glob)**/{FILE_NAME}")
+        found += _not_excluded(listed)
     return sorted(set(filter(None, (find_project_file(each.parent) for each in found))))
+
+
+def _not_excluded(files: list[Path]) -> list[Path]:
+    """Leave out what pre-commit's config excludes, as a whole or for the build hook."""
+    # pre-commit itself refuses a config that raises any of these.
+    with suppress(OSError, yaml.YAMLError, LookupError, TypeError, re.error):
+        config = yaml.safe_load(Path(_HOOKS).read_bytes())
+        hooks = [hook for repo in config["repos"] for hook in repo["hooks"]]
+        for each in (config, *(hook for hook in hooks if hook["id"] == "dcompile-build")):
+            excluded = re.compile(each.get("exclude", "^$"))
+            files = [file for file in files if not excluded.search(os.path.relpath(file))]
+    return files
 
 
 def by_project(workspace: Workspace, files: Sequence[Path]) -> dict[Project, list[Path]]:
@@ -39,12 +55,23 @@ def by_project(workspace: Workspace, files: Sequence[Path]) -> dict[Project, lis
                 raise
             continue
         assert project
-        folders = tuple(
-            os.path.join(each, "") for each in (project.root, project.output, *project.config_dirs)
-        )
-        if own := [f for f in files if str(f).startswith(folders) or f in project.own_files]:
+        read = (*project.config_dirs, *workspace.config_dirs, *project.own_files)
+        if own := _under([project.root, project.output, *read], files):
             found[project] = own
     return found
+
+
+def _under(paths: Sequence[Path], files: Sequence[Path]) -> list[Path]:
+    """Return the files in or at any of the paths, which may be links or lie in a submodule."""
+    names = {os.path.join(way(path), ""): path for path in paths for way in (os.path.realpath, str)}
+    found = [
+        path / inside.removeprefix(name)
+        for inside in (os.path.join(file, "") for file in files)
+        for name, path in names.items()
+        if inside.startswith(name)
+    ]
+    above = {*files}.intersection(parent for path in paths for parent in path.parents)
+    return list(dict.fromkeys([*found, *sorted(above)]))
 
 
 def changed_projects(workspace: Workspace, given: Sequence[Path]) -> dict[Project, list[Path]]:

@@ -9,12 +9,12 @@ from functools import cache
 from pathlib import Path
 
 from dcompile.config.compose.files import absolute
+from dcompile.config.discover import project_jobs
 from dcompile.config.project import Project
 from dcompile.config.yaml.decode import read_source
 from dcompile.diagnostics.problems import Refusal
 from dcompile.project import repository
 from dcompile.project.batch import Batch
-from dcompile.project.discover import project_jobs
 from dcompile.project.output import OutputFolder
 from dcompile.project.result import FileKind, Result
 

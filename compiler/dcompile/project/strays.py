@@ -12,8 +12,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from dcompile.config.compose.files import absolute
+from dcompile.config.discover import patterns
 from dcompile.config.project import Project
-from dcompile.project.discover import patterns
 from dcompile.project.select import job_keys
 
 _RETIRED = "bak|backups?|off|old|orig|disabled|archived?|retired"

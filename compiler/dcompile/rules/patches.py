@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from dcompile.config.schema.files import has_schema
 from dcompile.config.schema.targets import target_tables
 from dcompile.diagnostics.problems import Key, Problem
 from dcompile.job import GPU, Job
@@ -20,6 +21,8 @@ _IDENTITY = ("apiVersion", "kind", "type")
 
 def check(plan: Plan, rendered: Bundle, patched: Bundle) -> Iterator[Problem]:
     target = plan.capabilities.name
+    if not has_schema(f"vendors/{target}.json"):
+        return
     vendor, decided = Vendor(target, "patch-field", "patch"), target_tables()[target].decided
     for job in (plan.job, *(role.job for role in plan.job.roles.values())):
         for name, patch in patches_in(job.section(target)).items():

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dcompile import frameworks
 from dcompile.config.schema.targets import pin_keys
 from dcompile.diagnostics.problems import Key, Problem
-from dcompile.diagnostics.wording import closest, counted
+from dcompile.diagnostics.wording import counted
 from dcompile.frameworks import processes_per_node
 from dcompile.job import GPU, Job
 from dcompile.machines.catalogue import Machine
@@ -63,10 +63,8 @@ def check(job: Job, machine: Machine | None = None) -> Iterator[Problem]:
 
 def check_gpu_model(job: Job) -> Iterator[Problem]:
     """Warn of a likely typo in the GPU model. Without a catalogue, any other name may exist."""
-    model = job.resources.accelerator and job.resources.accelerator.model
-    if not model or model in accelerators.MODELS or model in accelerators.OTHER_MODELS:
-        return
-    if guess := closest(model, accelerators.MODELS, cutoff=0.85):
+    model = job.resources.accelerator.model if job.resources.accelerator else None
+    if guess := accelerators.likely_meant(model):
         message = f"{model} is not a GPU model that dcompile knows"
         yield Problem("unknown-gpu", GPU, message, f"did you mean {guess}?")
 

@@ -59,6 +59,7 @@ class Target(Platform, Protocol):
     - `billed(job, machine, catalogue)` returns a node's machine, where nodes share machines.
     - `other_machines(job, catalogue)` yields the machines that are paid for beside the nodes.
     - `overridden(plan)` yields the keys that the platform's own options override.
+    - `in_effect(plan, spec)` returns the values that other settings or defaults give to keys.
     """
 
     def check(self, plan: Plan) -> Iterable[Problem]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from dcompile.diagnostics.problems import BadValue
-from dcompile.diagnostics.wording import shown
+from dcompile.diagnostics.wording import closest, shown
 
 # A family's name stands for any of its variants.
 _VARIANTS = {
@@ -76,6 +76,12 @@ def model_named(text: str) -> str:
     words = [word for word in words if word not in _NOISE] or words
     squashed = re.sub(r"(?<=[0-9])G(?:I|IB)?\Z", "GB", "".join(words))
     return _SPELLINGS.get("".join(words)) or _SPELLINGS.get(squashed) or "-".join(words)
+
+
+def likely_meant(model: str | None) -> str | None:
+    """Return the known model that an unknown one may be a typo of."""
+    is_unknown = model and model not in MODELS and model not in OTHER_MODELS
+    return closest(model, MODELS, cutoff=0.85) if model and is_unknown else None
 
 
 def variants(model: str) -> tuple[str, ...]:

@@ -152,7 +152,8 @@ class _Visitor(GrammarVisitor):
         if name not in _ARGUMENTS:
             raise self.unknown(name, args_str)
         if len(args) not in _ARGUMENTS[name]:
-            raise self.fault(f"${{{name}:...}} takes {listing(_ARGUMENTS[name])} arguments")
+            plural = "s" * (_ARGUMENTS[name] != (1,))
+            raise self.fault(f"${{{name}:...}} takes {listing(_ARGUMENTS[name])} argument{plural}")
         first, *fallback = args
         if name == "oc.create" or (name == "oc.decode" and self.as_node(first).value is None):
             return self.as_value(self.as_node(first))

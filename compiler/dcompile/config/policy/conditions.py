@@ -7,7 +7,7 @@ gets the type that the schema's keywords are about, and fails if it cannot have 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,7 +25,7 @@ from dcompile.config.schema.validate import SWITCH
 from dcompile.config.yaml.nodes import Node
 from dcompile.diagnostics.problems import BadValue, Refusal, refusal
 from dcompile.diagnostics.wording import choose_from, closest, shown
-from dcompile.values.accelerators import parse_gpu, variants
+from dcompile.values.accelerators import likely_meant, parse_gpu, variants
 
 # Draft 7's keywords, by the type that they are about. `$ref` is left out, since it may fetch.
 _ABOUT = {
@@ -38,7 +38,11 @@ _ABOUT = {
 _OF_THE_SAME_VALUE = "not allOf anyOf oneOf if then else".split()
 _OF_PARTS = "items contains additionalProperties propertyNames".split()
 _KEYWORDS = [*chain(*_ABOUT.values()), *_OF_THE_SAME_VALUE, "type", "enum", "const", "description"]
-_NUMERIC_FORMATS = (None, "cpus", "gpu", "nodes")
+_COUNTS: dict[str | None, Callable[[str], Any]] = {
+    "gpu": lambda text: parse_gpu(text).count,
+    "cpus": FORMATS["cpus"],
+}
+_NUMERIC_FORMATS = (None, "nodes", *_COUNTS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +59,8 @@ class Condition:
         wanted = self.stated
         if isinstance(switch := wanted.as_yaml() if wanted.plain else None, bool):
             is_on = value is not None and SWITCH.get(str(value.value).lower(), True)
+            if value and self.schema.get("format") == "gpu":
+                return (value.value != "0") == switch
             if switch or value is None:
                 return is_on == switch
             # A variable or a label that says 0 is still set. An argument may be a switch.
@@ -63,7 +69,7 @@ class Condition:
         if not isinstance(wanted.value, dict):
             return value is not None and self._equals(value, wanted)
         if value is None:
-            return "null" in self._types and self._validator.is_valid(None)
+            return "null" in self._types
         try:
             return bool(self._validator.is_valid(self._instance(value)))
         except ValueError:
@@ -76,7 +82,8 @@ class Condition:
             if self.schema.get("format") == "gpu":
                 ours, theirs = parse_gpu(value.value), parse_gpu(wanted.value)
                 is_model = not theirs.model or ours.model in (theirs.model, *variants(theirs.model))
-                return is_model and ours.count == theirs.count
+                is_any_count = bool(theirs.model and ours.count and ":" not in wanted.value)
+                return is_model and (is_any_count or ours.count == theirs.count)
             return self.meaning(value.value) == self.meaning(wanted.value)
         return False
 
@@ -115,6 +122,13 @@ class Condition:
         return {kind for kind, keywords in _ABOUT.items() if not used.isdisjoint(keywords)}
 
     @cached_property
+    def looks_into_entries(self) -> bool:
+        """Return whether the schema takes the entries of a mapping for mappings too."""
+        parts = _subschemas(self.stated, [*_OF_THE_SAME_VALUE, *_ABOUT["object"][:3]])
+        inner = (part for part in parts if not any(part is own for own in self.parts))
+        return any(part.keys() & {*_ABOUT["object"]} for part in inner)
+
+    @cached_property
     def _types(self) -> set[str]:
         stated = (part["type"].as_text() for part in self.parts if "type" in part)
         names = (name for each in stated for name in (each if isinstance(each, list) else [each]))
@@ -134,7 +148,7 @@ class Condition:
                 raise ValueError
             return value.as_yaml()
         if wanted & {"number", "integer"}:
-            return _number(parse_gpu(text).count if self.schema.get("format") == "gpu" else text)
+            return _number(_COUNTS.get(self.schema.get("format"), str)(text))
         if wanted == {"array"}:
             return [text]
         if same := next((each for each in self.choices if self._equals(value, each)), None):
@@ -162,7 +176,9 @@ def condition(name: str, stated: Node) -> Condition:
     for each in () if is_switch else (stated, *found.choices):
         try:
             if isinstance(each.value, str):
-                found.meaning(each.value)
+                meaning = found.meaning(each.value)
+                if guess := likely_meant(model := getattr(meaning, "model", None)):
+                    raise BadValue(f"there is no GPU model {model}", f"did you mean {guess}?")
         except BadValue as error:
             raise _invalid(each, error.message, error.hint) from None
     return found
@@ -186,6 +202,11 @@ def _check_schema(found: Condition) -> None:
     if "number" in found.about and found.schema.get("format") not in _NUMERIC_FORMATS:
         hint = "use total.hours" if name == "timeout" else "list the values under enum"
         raise _invalid(stated, f"{name} is not a number", hint)
+    kinds = {*schemas.types_of(found.schema)}
+    if kinds and "string" in found.about and not kinds & {"string", "array"}:
+        raise _invalid(stated, f"{name} is not text")
+    if kinds and "object" in found.about and "object" not in kinds:
+        raise _invalid(stated, f"{name} is not a mapping")
 
 
 def _subschemas(node: Node, under: list[str]) -> Iterator[dict[str, Node]]:

@@ -21,10 +21,16 @@ def resolve(name: str, place: Place) -> tuple[tuple[str, ...], Schema]:
     if name == "target":
         return (name,), {"type": "string", "enum": list(target_tables())}
     schema, steps = schemas.job_schema(), name.split(".")
+    if "*" in name:
+        hint = "name the mapping, and give it propertyNames or additionalProperties"
+        raise refusal("unknown-key", place, "a policy's key cannot be a pattern", hint)
     for index, step in enumerate(steps):
         # The name of a label, a variable or an argument may have dots of its own.
         if step and (schemas.holds_text(schema) or steps[:index] == ["args"]):
             return (*steps[:index], ".".join(steps[index:])), {}
+        if step.isdecimal():
+            hint = f"name {'.'.join(steps[:index])}, and give it items or contains"
+            raise refusal("unknown-key", place, "a policy's key cannot name a list's item", hint)
         inner = schemas.child(schema, step)
         is_mapping = not schema or "object" in schemas.types_of(schema)
         # Each job of a sweep has lost its `sweep`.

@@ -13,3 +13,8 @@ _FOLDER = Path(__file__).parents[2] / "schemas"
 @cache
 def read_schema(name: str) -> Any:
     return json.loads((_FOLDER / name).read_text("utf-8"))
+
+
+@cache
+def has_schema(name: str) -> bool:
+    return (_FOLDER / name).is_file()

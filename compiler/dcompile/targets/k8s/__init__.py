@@ -5,6 +5,7 @@ from __future__ import annotations
 from dcompile.job import Job
 from dcompile.plan.capabilities import Capabilities
 from dcompile.plan.needs import Needs
+from dcompile.targets.k8s.in_effect import in_effect, overridden
 from dcompile.targets.k8s.kinds import kind_for
 from dcompile.targets.k8s.machines import billed, machine
 from dcompile.targets.k8s.placement import gpu_source
@@ -17,7 +18,9 @@ __all__ = [
     "check",
     "check_bundle",
     "gpu_source",
+    "in_effect",
     "machine",
+    "overridden",
     "render",
     "with_hash",
 ]

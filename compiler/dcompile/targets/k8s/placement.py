@@ -70,6 +70,7 @@ SPOT = {
     "aks": ("kubernetes.azure.com/scalesetpriority", "spot"),
 }
 _NODE_GROUP_SPOT = ("eks.amazonaws.com/capacityType", "SPOT")
+SPOT_LABELS = dict([*SPOT.values(), _NODE_GROUP_SPOT])
 _EKS_PREFIXES = {"karpenter": "karpenter.k8s.aws", "auto_mode": "eks.amazonaws.com"}
 _ON_ARM = ("GB200", "GB300")
 _TOPOLOGY = {"prefer": "preferred", "require": "required"}

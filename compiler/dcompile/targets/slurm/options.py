@@ -77,6 +77,8 @@ def overridden(plan: Plan) -> Iterator[Overridden]:
     for key, names in {**DECIDED_BY, ("nodes",): ["array"]}.items():
         for option in (given[name] for name in names if name in given):
             yield Overridden(".".join(map(str, key)), option.key, key[0] == "slurm", option.value)
+    if (tres := given.get("tres-per-task")) and "gpu" in str(tres.value):
+        yield Overridden("resources.gpu", tres.key)
     if re.search(r"--container(-image)?\b(?!-)", str(job.section("slurm").get("srun_args"))):
         yield Overridden("image", ("slurm", "srun_args"))
     for name in given.keys() & {"container", "container-image"}:

@@ -26,7 +26,7 @@ class Kind(Protocol):
 
 
 def kind_for(job: Job, needs: Needs) -> Kind:
-    return _module(job.section("k8s").get("kind") or _default_kind(job, needs))
+    return _module(job.section("k8s").get("kind") or default_kind(job, needs))
 
 
 @cache
@@ -34,7 +34,7 @@ def _module(name: str) -> Kind:
     return cast(Kind, import_module(f"{__name__}.{name}"))
 
 
-def _default_kind(job: Job, needs: Needs) -> str:
+def default_kind(job: Job, needs: Needs) -> str:
     """Return a plain Job, unless an operator is the better way to perform the rendezvous."""
     operators = {
         Rendezvous.MPI: job.nodes > 1 and "mpijob",
