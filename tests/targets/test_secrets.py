@@ -13,7 +13,7 @@ SECTIONS = {
 
 
 @pytest.mark.processes
-@pytest.mark.parametrize("target", map(marked_for, SECTIONS))
+@pytest.mark.parametrize("target", [*map(marked_for, SECTIONS)])
 def test_a_rehearsal_takes_them_from_the_environment(folder, monkeypatch, target):
     command = ["python", str(PROGRAMS / "report.py")]
     folder.job(framework="custom", command=command, secrets={"HF_TOKEN": "hf"}, **SECTIONS)
