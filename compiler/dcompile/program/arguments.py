@@ -16,6 +16,8 @@ RULE = "program-arguments"
 _NEGATIVE = re.compile(r"-\d+|-\d*\.\d+")
 _MAY_BE_NEGATIVE = re.compile(r"-\.?\d")
 _FALSE = ("false", "no", "off", "0", "none")
+# Looking an enum's member up is slow, and this runs for each word of each job.
+_UNKNOWN, _LITERAL = Known.NOTHING, Known.TEXT
 _NUMBERS = {"int": (int, "a whole number"), "float": (float, "a number")}
 
 
@@ -45,12 +47,14 @@ class _Match:
         self.found.append(replace(problem, notes=notes, at_key=is_key))
 
     def problems(self) -> list[Problem]:
-        at, switch = 0, None
-        while at < len(self.words) and self.words[at].text != "--":
-            word = self.words[at]
+        at, switch, words, options = 0, None, self.words, self.parser.options
+        while at < len(words) and (word := words[at]).text != "--":
             at += 1
-            self.is_vague |= word.known is Known.NOTHING
-            if not self.is_flag(word.text):
+            self.is_vague |= word.known is _UNKNOWN
+            if option := options.get(word.text):
+                at = self.take(word, option, None, at)
+                switch = None if option.most else option
+            elif not self.is_flag(word.text):
                 self.loose.append((word, switch))
                 switch = None
             elif found := self.option(word):
@@ -104,7 +108,7 @@ class _Match:
         flag, equals, value = word.text.partition("=")
         if flag in options:
             return options[flag], value if equals else None
-        if "$" in flag or (word.known is Known.NOTHING and re.search(r"[*?\[{`]", flag)):
+        if "$" in flag or (word.known is _UNKNOWN and re.search(r"[*?\[{`]", flag)):
             return None
         longer = [name for name in options if name.startswith(flag)]
         if not flag.startswith("--"):
@@ -127,9 +131,14 @@ class _Match:
 
     def take(self, word: Word, option: Parameter, joined: str | None, at: int) -> int:
         """Check an option's values, and return the index of the word after them."""
+        self.flags.setdefault(option.name, word)
+        if option.least == option.most == 1 and joined is None and at < len(self.words):
+            value = self.words[at]  # the usual case
+            if value.known is _LITERAL and value.text[:1] != "-" and option.name not in self.given:
+                self.given[option.name] = option, [value]
+                return at + 1
         values = [] if joined is None else [word._replace(text=joined)]
         _, kept = self.given.setdefault(option.name, (option, []))
-        self.flags.setdefault(option.name, word)
         is_argparse = self.parser.library == "argparse"
         if values and not option.most:
             if word.text.startswith("--"):
@@ -141,7 +150,7 @@ class _Match:
                 break
             values.append(self.words[at])
             at += 1
-            if values[-1].known is Known.NOTHING:
+            if values[-1].known is _UNKNOWN:
                 self.is_vague = True
                 return at
         ahead = self.words[at].text if at < len(self.words) else ""
@@ -154,13 +163,13 @@ class _Match:
         return at
 
     def check_value(self, word: Word, parameter: Parameter) -> None:
-        if word.known is not Known.TEXT or parameter.kind is None:
+        if word.known is not _LITERAL or parameter.kind is None:
             return
         value: object = word.text
-        name, text, place = parameter.name, shown(word.text), parameter.place
+        name, place = parameter.name, parameter.place
         if parameter.kind == "bool":
             if word.text.lower() in _FALSE:
-                message = f"{name} has type=bool, which reads {text} as true"
+                message = f"{name} has type=bool, which reads {shown(word.text)} as true"
                 self.report(word, place, message, 'give "" for false, or leave it out')
             return
         if parameter.kind in _NUMBERS:
@@ -168,11 +177,13 @@ class _Match:
             try:
                 value = convert(word.text)
             except ValueError:
-                self.report(word, place, f"{name} takes {wanted}, and {text} is not one")
+                self.report(
+                    word, place, f"{name} takes {wanted}, and {shown(word.text)} is not one"
+                )
                 return
         if parameter.choices and value not in parameter.choices:
             hint = choose_from(word.text, map(str, parameter.choices))
-            self.report(word, place, f"{name} has no choice {text}", hint)
+            self.report(word, place, f"{name} has no choice {shown(word.text)}", hint)
 
     def unwanted(self, word: Word, switch: Parameter | None) -> None:
         if not switch:

@@ -7,13 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from dcompile.diagnostics.positions import Place, Source
 
 _Node = TypeVar("_Node", bound=ast.AST)
 _BRANCHES = (ast.If, ast.For, ast.While, ast.IfExp, ast.BoolOp, ast.Match, ast.ExceptHandler)
-_LEAVES = (ast.Name, ast.Constant)
+# These fields hold text, or a node that says no more than its kind does.
+_NO_CHILDREN = {"ctx", "op", "ops", "id", "attr", "arg", "name", "type_comment", "kind"}
 _MOST_CHOICES = 10_000
 
 MANY = 10**9
@@ -90,13 +92,16 @@ class Tree:
         self._by_kind: dict[type, list[Any]] = defaultdict(list)
         # One pass of ast.walk would cost as much as this, and give no parents.
         nodes: list[ast.AST] = [module]
+        parents, by_kind = self.parents, self._by_kind
         for node in nodes:
-            self._by_kind[type(node)].append(node)
-            for value in () if type(node) in _LEAVES else vars(node).values():
-                for child in value if type(value) is list else (value,):
-                    if isinstance(child, ast.AST):
-                        self.parents[child] = node
-                        nodes.append(child)
+            kind: type = type(node)
+            by_kind[kind].append(node)
+            for field in _child_fields(kind):
+                if value := getattr(node, field):
+                    for child in value if type(value) is list else (value,):
+                        if isinstance(child, ast.AST):
+                            parents[child] = node
+                            nodes.append(child)
         self._imports = {
             each.asname: each.name for n in self.all(ast.Import) for each in n.names if each.asname
         }
@@ -196,6 +201,11 @@ class Tree:
         )
 
 
+@cache
+def _child_fields(kind: Any) -> list[str]:
+    return [] if kind is ast.Constant else [n for n in kind._fields if n not in _NO_CHILDREN]
+
+
 def _is_condition(node: ast.AST) -> bool:
     is_guard = isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
     return isinstance(node, _BRANCHES) and not is_guard
@@ -204,6 +214,8 @@ def _is_condition(node: ast.AST) -> bool:
 def literal(node: ast.AST | None, default: Any = None) -> Any:
     if node is None:
         return default
+    if isinstance(node, ast.Constant):
+        return node.value
     try:
         return ast.literal_eval(node)
     except (ValueError, TypeError):

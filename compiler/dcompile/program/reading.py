@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import importlib.util
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import chain
 from pathlib import Path
 
 from dcompile.config.compose.files import SearchPath
@@ -81,7 +82,7 @@ def _parse(path: Path, roots: tuple[Path, ...]) -> Tree:
 
 
 def _interface(tree: Tree, roots: tuple[Path, ...]) -> Parser | HydraApp:
-    named: list[ast.expr] = [*tree.all(ast.Attribute), *tree.all(ast.Name)]
+    named: Iterable[ast.expr] = chain(tree.all(ast.Attribute), tree.all(ast.Name))
     for node in named if "argv" in tree.source.text else ():
         if tree.dotted(node) == "sys.argv":
             parent = tree.parents[node]
