@@ -153,7 +153,7 @@ def run(folder: Path) -> Iterator[Row]:
     ]
     ours, bare = medians(commands, folder, runs=5)
     row = compared("`run`, two idle processes (wall time)", ours.wall, "torchrun", bare.wall)
-    yield row._replace(goal="at most 1 s more", holds=ours.wall - bare.wall <= 1)
+    yield row._replace(goal="at most 0.5 s more", holds=ours.wall - bare.wall <= 0.5)
 
 
 def refusal(folder: Path) -> Iterator[Row]:

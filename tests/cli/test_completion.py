@@ -61,6 +61,31 @@ def test_bash_offers(offered, line, expected):
     assert offered(line) == expected
 
 
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("run run.yaml hardware =", {"l4", "h100"}),
+        ("run run.yaml hardware = h", {"h100"}),
+        ("run.yaml hardware=h", {"hardware=h100"}),
+        ("run run.yaml -m hardware = l4,", {"l4,l4", "l4,h100"}),
+        ("check run.yaml har", {"hardware="}),
+        ("run run.yaml +har", {"+hardware="}),
+        ("run run.yaml reso", {"resources."}),
+        ("run run.yaml resources.g", {"resources.gpu="}),
+        ("run run.yaml args.", {"args.lr="}),
+        ("run run.yaml framework = te", {"tensorflow"}),
+        ("run run.yaml spot = ", {"true", "false"}),
+        ("run run.yaml --log-dir reso", set()),
+        ("run reso", set()),
+        ("import run.yaml reso", set()),
+    ],
+)
+def test_bash_offers_keys_and_a_groups_options(offered, folder, line, expected):
+    folder.write({f"hardware/{name}.yaml": "" for name in ("l4", "h100", "$(touch x)")})
+    folder.write({"run.yaml": "args: {lr: 1, '$(touch x)': 2}"})
+    assert offered(line) - {"hardware"} == expected  # the folder is offered as a path
+
+
 @pytest.mark.parametrize("shell", ["zsh", "tcsh"])
 def test_the_other_scripts_name_the_commands_targets_and_job_files(folder, shell):
     status, script, _ = folder.cli("completion", shell)

@@ -1,6 +1,7 @@
 """Each framework's example finishes under `dcompile run`."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -10,6 +11,7 @@ from tests.runner.test_run import accuracy
 from tests.support.components import need_module
 from tests.support.folder import DCOMPILE, ROOT
 from tests.support.hosts import isolated
+from tests.support.screen import run_on_a_terminal
 
 INSTALL = "pip install '.[conformance]'"
 
@@ -36,6 +38,30 @@ def test_the_example_finishes(folder, name, module):
     done = run_on_two_cpus(f"{name}/job.yaml")
     assert done.returncode == 0, done.stderr
     assert accuracy(done.stdout) > 0.9
+
+
+@pytest.mark.parametrize("where", [[], ["--as", "k8s"]], ids=["local", "k8s"])
+@pytest.mark.parametrize(
+    ("name", "module"),
+    [("trainer", "transformers"), ("accelerate",) * 2, ("lightning",) * 2, ("hydra",) * 2],
+)
+def test_a_recipe_forms_one_group_of_two(folder, name, module, where):
+    need_module(module, INSTALL)
+    shutil.copytree(ROOT / "examples" / name, name, ignore=shutil.ignore_patterns("checkpoints"))
+    done = run_on_two_cpus(f"{name}/job.yaml", "--strict", *where)
+    assert done.returncode == 0, done.stderr
+    [(reached, processes)] = re.findall(r"accuracy ([\d.]+) with (\d+) processes", done.stdout)
+    assert (float(reached) > 0.9, processes) == (True, "2")
+
+
+def test_lightnings_bar_redraws_on_a_terminal(folder):
+    need_module("lightning", INSTALL)
+    shutil.copytree(ROOT / "examples/lightning", folder.path, dirs_exist_ok=True)
+    with run_on_a_terminal() as run:
+        assert run.end() == 0
+        assert b"Epoch 0" in run.raw
+        assert ("Epoch 0" in run.text, "Epoch 4" in run.text) == (False, True)
+    assert not [path for path in folder.path.glob("logs/*/*.log") if b"\x1b" in path.read_bytes()]
 
 
 def test_an_mpi_rank_that_aborts_is_named(folder):

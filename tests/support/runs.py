@@ -10,6 +10,14 @@ import psutil
 from tests.support.folder import DCOMPILE, wait_for
 
 
+def marked_processes(mark):
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            found += [process] if process.environ().get("TEST_RUN") == mark else []
+    return found
+
+
 class LiveRun:
     """Its processes are known by a variable that they all inherit."""
 
@@ -39,11 +47,7 @@ class LiveRun:
         assert self.output.count(text) >= count
 
     def processes(self):
-        found = []
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                found += [process] if process.environ().get("TEST_RUN") == self.mark else []
-        return found
+        return marked_processes(self.mark)
 
     def end(self):
         """Its status, once it is sure that nothing has outlived it."""

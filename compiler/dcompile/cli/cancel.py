@@ -1,15 +1,19 @@
-"""Stop a submitted job, and remove what `submit` created for it.
+"""Stop a local run, or stop a submitted job and remove what `submit` created for it.
 
-For a job that has ended, this only removes what is left, which may include its logs.
+For a submitted job that has ended, this only removes what is left, which may include its logs.
 """
 
 from __future__ import annotations
 
 import argparse
 
-from dcompile.cli.submitted import add_id, submission
+from dcompile.cli.submitted import add_id, named
 from dcompile.remote.track import cancel
 from dcompile.runner.console import say
+from dcompile.runner.control import ask
+from dcompile.runner.history import RunFolder
+from dcompile.submission.calls import PlatformError
+from dcompile.submission.jobs import State
 
 EXAMPLE = "dcompile cancel my-job"
 
@@ -19,7 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    record = submission(args.id, "stop it with Ctrl-C")
+    record = named(args.id)
+    if isinstance(record, RunFolder):
+        return _stop(record)
     if record.resizing:
         say(f"{record.id} is being resized, so this waits until its pods have stopped")
     before, note = cancel(record)
@@ -29,4 +35,22 @@ def run(args: argparse.Namespace) -> int:
         say(f"cancelled {record.id}")
     if note:
         say(note)
+    return 0
+
+
+def _stop(run: RunFolder) -> int:
+    state, reason = run.state()
+    if state is not State.RUNNING:
+        say(f"{run.id} was not running ({state.value})")
+        return 0
+    if reason:
+        raise PlatformError(f"{run.id} is {reason}, so it cannot be cancelled", "resume it first")
+    try:
+        is_cancelled = ask(run.socket, {"cancel": True}).get("cancelled")
+    except (OSError, ValueError):
+        is_cancelled = True  # it has ended meanwhile
+    if not is_cancelled:
+        raise PlatformError(f"an older dcompile has started {run.id}", "stop it with Ctrl-C")
+    run.wait()
+    say(f"cancelled the local run {run.id}")
     return 0

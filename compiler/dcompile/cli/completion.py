@@ -1,10 +1,13 @@
-"""Print a script that completes commands, flags, targets and job files in a shell."""
+"""Print a script that completes commands, flags, job files, keys and their values in a shell."""
 
 from __future__ import annotations
 
 import argparse
+import os
+import sys
 
 from dcompile.cli.commands import COMMANDS, command
+from dcompile.cli.complete_keys import completions
 from dcompile.config.schema.targets import clouds
 from dcompile.runner.rehearsal import REHEARSABLE
 from dcompile.targets import TARGETS
@@ -29,6 +32,10 @@ _shtab_dcompile_pos_0_nargs=1
 """,
     "zsh": """\
 _shtab_dcompile() {
+  local -a found=(${(f)"$(print -rl -- "${(@Q)words[2,CURRENT]}" |
+    _DCOMPILE_COMPLETE=1 $words[1] completion zsh 2>/dev/null)"})
+  compadd -Q -S '' -- ${(M)found:#*[=.]}
+  compadd -Q -- ${found:#*[=.]}
   local specs=_shtab_dcompile_${words[2]//[^a-z]/_}_options
   if (( CURRENT > 2 && ${+parameters[$specs]} )); then
     shift words
@@ -43,15 +50,35 @@ _shtab_dcompile() {
     "tcsh": "",
 }
 
+# This replaces shtab's function, and calls it.
+_BASH_OVERRIDES = """
+_dcompile() {
+  local found
+  COMPREPLY=()
+  # A file is no value of a key.
+  [[ ${COMP_WORDS[COMP_CWORD - 1]} == = && ${COMP_WORDS[COMP_CWORD - 2]} != -* ]] || _shtab_dcompile
+  while IFS= read -r found; do
+    COMPREPLY+=("$found")
+    [[ $found == *[=.] ]] && compopt -o nospace +o filenames 2>/dev/null
+  done < <(printf '%s\\n' "${COMP_WORDS[@]:1:COMP_CWORD}" |
+    _DCOMPILE_COMPLETE=1 "${COMP_WORDS[0]}" completion bash 2>/dev/null)
+  return 0
+}
+complete -o bashdefault -F _dcompile dcompile"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("shell", choices=list(_PREAMBLES), help="the shell to write it for")
 
 
 def run(args: argparse.Namespace) -> int:
+    if os.environ.get("_DCOMPILE_COMPLETE"):  # a script asks, with one word on each line
+        print("".join(f"{each}\n" for each in completions(sys.stdin.read().splitlines())), end="")
+        return 0
     import shtab
 
     script = shtab.complete(_whole_parser(), args.shell, preamble=_PREAMBLES[args.shell])
+    script += _BASH_OVERRIDES if args.shell == "bash" else ""
     print(_with_tcsh_files(script) if args.shell == "tcsh" else script)
     return 0
 

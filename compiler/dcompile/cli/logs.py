@@ -1,14 +1,16 @@
-"""Print the output of a submitted job's nodes, each line with its node's label."""
+"""Print the output of a submitted job or a local run, each line with its label."""
 
 from __future__ import annotations
 
 import argparse
 
-from dcompile.cli.output import UsageError
-from dcompile.cli.submitted import add_id, follow_jobs, print_line, submission
+from dcompile.cli.output import UsageError, check_node
+from dcompile.cli.submitted import add_id, follow_jobs, named, print_line
 from dcompile.remote.logs import Logs, describe
 from dcompile.remote.track import status_of
 from dcompile.runner.console import say
+from dcompile.runner.history import RunFolder
+from dcompile.submission.jobs import State
 
 EXAMPLE = "dcompile logs my-job --follow"
 
@@ -24,10 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    record = submission(args.id, "its logs are in {logs}")
-    if args.node is not None and not 0 <= args.node < record.nodes:
-        nodes = "only node 0" if record.nodes == 1 else f"the nodes 0 to {record.nodes - 1}"
-        raise UsageError(f"{record.id} has {nodes}")
+    record = named(args.id)
+    if isinstance(record, RunFolder):
+        return _of_a_run(record, args.node, args.follow)
+    check_node(args.node, record.nodes, record.id)
     if args.follow:
         return follow_jobs([record], args.node)
     if record.handle is None:
@@ -42,3 +44,19 @@ def run(args: argparse.Namespace) -> int:
     if not lines:
         say(f"there is no output; {describe(record.id, status_of(record)[1])}")
     return int(bool(logs.failures))
+
+
+def _of_a_run(run: RunFolder, node: int | None, follow: bool) -> int:
+    def show(lines: bytes) -> None:
+        print(lines.decode(errors="replace"), end="", flush=True)
+
+    if node is not None and run.nodes is None:
+        raise UsageError(f"{run.id} has not recorded its nodes; its logs are in {run.path}")
+    if started := [index for indexes in (run.nodes or {}).values() for index in indexes]:
+        check_node(None if run.live else node, max(started) + 1, run.id)
+    run.print_logs(show, node, follow)
+    if not follow:
+        return 0
+    state, reason = run.state()
+    say(f"{run.id} {state.value}" + (f": {reason}" if reason else ""))
+    return int(state is not State.SUCCEEDED)

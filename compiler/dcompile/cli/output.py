@@ -51,3 +51,10 @@ FORMATS: dict[str, Callable[[Sequence[Diagnostic]], None]] = {
     "github": _print_github,
     "sarif": _print_sarif,
 }
+
+
+def check_node(node: int | None, count: int, job: str) -> None:
+    """Raise UsageError unless the option --node names one of the job's nodes."""
+    if node is not None and not 0 <= node < count:
+        nodes = "only node 0" if count == 1 else f"the nodes 0 to {count - 1}"
+        raise UsageError(f"{job} has {nodes}")

@@ -2,6 +2,7 @@
 
 Every node starts here, each with its own GPUs. A job that is too large is shrunk to fit. The exit
 status is that of the process that failed first, 124 after a timeout, or 137 when out of memory.
+A sweep runs every job, and exits 1 if any fails. Ctrl-\\ prints where each process stands.
 """
 
 from __future__ import annotations
@@ -10,21 +11,28 @@ import argparse
 import os
 import tempfile
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from dcompile.cli import options
-from dcompile.cli.output import UsageError, report
+from dcompile.cli.output import UsageError, check_node, report
 from dcompile.config.compose.files import absolute
 from dcompile.diagnostics.credentials import credentials_in, masked
+from dcompile.diagnostics.display import CompileError, printable
 from dcompile.diagnostics.wording import counted, listing
+from dcompile.project import git
+from dcompile.runner.attempt import Ending
 from dcompile.runner.console import Console, say
+from dcompile.runner.display import Display
 from dcompile.runner.fit import shape
 from dcompile.runner.hardware import detect
 from dcompile.runner.prepare import Prepared, RunRequest
 from dcompile.runner.record import Record
+from dcompile.runner.recorded_job import recorded_job
 from dcompile.runner.run import LocalRun
 from dcompile.runner.supervisor import Supervisor
 from dcompile.runner.task import AttemptContext, CannotRun
+from dcompile.runner.terminal import Terminal, is_available
 from dcompile.shell.script import export
 from dcompile.shell.words import RESERVED, join
 
@@ -46,6 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--log-dir", type=absolute, metavar="DIR", help="keep the logs under this folder"
     )
+    parser.add_argument("--node", type=int, metavar="N", help="show only this node's output")
+    options.add_multirun(parser)
     options.add_job_arguments(parser, "JOB", "the job file")
 
 
@@ -56,51 +66,93 @@ def run(args: argparse.Namespace) -> int:
 
         if args.target not in REHEARSABLE:
             raise UsageError(f"{args.target} cannot be rehearsed; use {listing(REHEARSABLE)}")
-    request = RunRequest(options.compiler_for(args, keep_jobs=True), path, detect(), args.target)
+    compiler = options.compiler_for(args, keep_jobs=True)
+    requests = RunRequest(compiler, path, detect(), args.target, overrides, args.multirun).jobs()
     try:
-        # Sockets go here, and their paths may have only about a hundred bytes.
-        with tempfile.TemporaryDirectory(
-            prefix="dc", dir=_short_temp(), ignore_cleanup_errors=True
-        ) as folder:
-            return _run(args, request.prepare(overrides), Path(folder))
+        if len(requests) > 1:
+            from dcompile.cli.run_sweep import run_sweep  # slow to import
+
+            return run_sweep(
+                requests, partial(_check, args), partial(_run_again, args), args.dry_run
+            )
+        prepared = requests[0].prepare()
+        report(prepared.warnings)
+        _check(args, prepared)
+        return _run(args, prepared).status
     except CannotRun as error:
         say(str(error))
         return 1
 
 
-def _short_temp() -> str:
-    return tempfile.gettempdir() if len(tempfile.gettempdir()) < 20 else "/tmp"
-
-
-def _run(args: argparse.Namespace, prepared: Prepared, folder: Path) -> int:
-    report(prepared.warnings)
-    job, asked, hardware = prepared.job, prepared.asked, prepared.request.hardware
-    has = (
+def _has(prepared: Prepared) -> str:
+    hardware = prepared.request.hardware
+    return (
         f"this machine has {counted(len(hardware.gpus), 'GPU')} and {counted(hardware.cpus, 'CPU')}"
     )
+
+
+def _check(args: argparse.Namespace, prepared: Prepared) -> None:
+    job = prepared.job
     if prepared.fit.shrunk and args.exact:
-        raise CannotRun(
-            f"{shape(asked)} does not fit: {has}; without --exact it runs as {shape(job)}"
-        )
+        message = f"{shape(prepared.asked)} does not fit: {_has(prepared)}"
+        raise CannotRun(f"{message}; without --exact it runs as {shape(job)}")
+    check_node(args.node, job.total_nodes, f"here {job.name}")
+
+
+def _run_again(args: argparse.Namespace, request: RunRequest, is_shared: bool) -> Ending:
+    """Run one job of a sweep, which has been checked already."""
+    try:
+        return _run(args, request.prepare(), is_shared)
+    except (CannotRun, CompileError) as error:
+        say(str(error))
+        return Ending(1, str(error), failed=True)
+
+
+def _run(args: argparse.Namespace, prepared: Prepared, is_shared: bool = False) -> Ending:
+    job, asked = prepared.job, prepared.asked
     changed = prepared.fit.shrunk or asked.resources.gpus > job.resources.gpus
     doing = f"rehearsing {job.name} for {args.target}" if args.target else f"running {job.name}"
-    opening = f"{doing} as {shape(job)}" + (
-        f" in place of {shape(asked)}: {has}" if changed else ""
-    )
+    doing += f" ({printable(', '.join(job.swept))})" if job.swept else ""
+    instead = f" in place of {shape(asked)}: {_has(prepared)}" if changed else ""
+    opening = f"{doing} as {shape(job)}{instead}"
     for note in prepared.notes:
         say(note)
     for secret in job.secrets:
         if secret.variable not in os.environ:
             say(f"warning: the secret {secret.variable} is not in the environment")
-    if args.dry_run:
-        say(opening)
-        _print_tasks(prepared, folder)
-        return 0
-    console = Console()
-    record = Record(job.name, args.log_dir, console.say)
-    with Supervisor(folder, console, record.log) as supervisor:
-        record.event("start", opening)
-        return LocalRun(prepared, supervisor, record).run()
+    # Sockets go here, and their paths may have only about a hundred bytes.
+    short = tempfile.gettempdir() if len(tempfile.gettempdir()) < 20 else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="dc", dir=short, ignore_cleanup_errors=True) as folder:
+        if args.dry_run:
+            say(opening)
+            _print_tasks(prepared, Path(folder))
+            return Ending(0, opening)
+        console = Console(job.name if is_shared else "")
+        record = Record(job.name, args.log_dir, console.say)
+        record.describe(recorded_job(prepared.loaded), **_origin(prepared))
+        kind = Terminal if is_available() and not is_shared else Display
+        with (
+            kind(console, record.log, args.node) as display,
+            Supervisor(Path(folder), display, record.add_process) as supervisor,
+        ):
+            record.event("start", opening)
+            return LocalRun(prepared, supervisor, record).run()
+
+
+def _origin(prepared: Prepared) -> dict[str, object]:
+    """Return the facts that a run's record keeps of where its job came from."""
+    request = prepared.request
+    pairs = dict(word.split("=", 1) for word in request.given if "=" in word)
+    secrets = [*prepared.loaded.composed.secrets, *credentials_in(pairs)]
+    commit, has_changes = git.head(prepared.job.code_folder)
+    return {
+        "file": str(request.path),
+        "overrides": [masked(word, secrets) for word in request.given],
+        "swept": prepared.job.swept,
+        "rehearsed": request.target,
+        "commit": commit,
+        "uncommitted_changes": has_changes,
+    }
 
 
 def _print_tasks(prepared: Prepared, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""List your live local runs, or say how a submitted job is doing and why it waits or failed."""
+"""List your live local runs, or say how a job is doing and why it waits or failed."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from dcompile.remote import records
 from dcompile.remote.records import Record
 from dcompile.remote.track import status_of
 from dcompile.runner.console import say
-from dcompile.runner.control import SILENT, SUSPENDED, Message, live_runs
-from dcompile.submission.jobs import State
+from dcompile.runner.control import Message
+from dcompile.runner.history import RunFolder, all_runs
 
 EXAMPLE = "dcompile status --all"
 
@@ -25,7 +25,9 @@ _FIELDS = ("id", "name", "target", "state", "reason")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", nargs="?", metavar="ID", help=ID_HELP)
-    parser.add_argument("--all", action="store_true", help="list the submitted jobs too")
+    parser.add_argument(
+        "--all", action="store_true", help="list the ended runs and the submitted jobs too"
+    )
     parser.add_argument(
         "--output-format", choices=("text", "json"), default="text", help="by default, text"
     )
@@ -37,18 +39,20 @@ def run(args: argparse.Namespace) -> int:
         row = _row(named(args.id))
         print(json.dumps(row, indent=2)) if as_json else _print(_FIELDS, [row])
         return 0
-    runs = [status for _, status in live_runs()]
+    local = all_runs()
+    runs = [each for each in local if each.live]
+    others = [_row(each) for each in local if args.all and not each.live]
     with ThreadPoolExecutor(8) as pool:
-        submitted = list(pool.map(_row, records.load_all(say) if args.all else ()))
+        others += pool.map(_row, records.load_all(say) if args.all else ())
     if as_json:
-        print(json.dumps([*map(_row, runs), *submitted], indent=2))
+        print(json.dumps([*map(_row, runs), *others], indent=2))
         return 0
     if runs:
-        _print(_LOCAL_COLUMNS, runs)
-    if submitted:
+        _print(_LOCAL_COLUMNS, [each.live for each in runs])
+    if others:
         print(end="\n" if runs else "")
-        _print(_FIELDS, submitted)
-    if not runs and not submitted:
+        _print(_FIELDS, others)
+    if not runs and not others:
         print(
             "no run is live" + (", and no job was submitted" if args.all else ""), file=sys.stderr
         )
@@ -57,13 +61,13 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _row(job: Record | Message) -> Message:
+def _row(job: Record | RunFolder) -> Message:
     if isinstance(job, Record):
         state, reason, _ = status_of(job)[1]
         values = (job.id, job.name, job.target, state.value, reason)
     else:
-        reason = job["up"] if job["up"] in (SUSPENDED, SILENT) else None
-        values = (job["id"], job["name"], "local", State.RUNNING.value, reason)
+        state, reason = job.state()
+        values = (job.id, job.name, "local", state.value, reason)
     return dict(zip(_FIELDS, values, strict=True))
 
 

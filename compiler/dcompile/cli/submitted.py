@@ -1,4 +1,4 @@
-"""What the commands on submitted jobs share."""
+"""What the commands on submitted jobs and on local runs share."""
 
 from __future__ import annotations
 
@@ -13,45 +13,33 @@ from dcompile.remote import records
 from dcompile.remote.logs import Logs, follow
 from dcompile.remote.records import Record
 from dcompile.runner.console import say
-from dcompile.runner.control import Message, live_runs
+from dcompile.runner.history import RunFolder, all_runs
 from dcompile.submission.calls import PlatformError
 from dcompile.submission.jobs import Line
 
 if TYPE_CHECKING:
     from dcompile.remote.resize import OnOom
 
-ID_HELP = "an ID that `submit` printed, or a job's name for its latest ID"
+ID_HELP = "an ID from `submit` or `status`, or a job's name"
 
 
 def add_id(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", help=ID_HELP)
 
 
-def named(word: str) -> Record | Message:
-    """Return the submission or the live local run that a word stands for."""
+def named(word: str) -> Record | RunFolder:
+    """Return what a word stands for: by ID, or else a live run, a submission or an ended run."""
     if record := records.load(word):
         return record
-    runs = [status for _, status in live_runs() if word in (status["name"], status["id"])]
-    return runs[-1] if runs else _latest(word)
-
-
-def submission(word: str, for_local: str) -> Record:
-    """Return the submission that a word stands for. `for_local` says what to do for a local run."""
-    found = named(word)
-    if isinstance(found, Record):
-        return found
-    ids = [record.id for record in records.load_all(say) if record.name == word]
-    hint = f"for the job that was submitted last, use {ids[-1]}" if ids else None
-    raise PlatformError(f"{word} is a live local run: {for_local.format_map(found)}", hint)
-
-
-def _latest(name: str) -> Record:
-    known = records.load_all(say)
-    if found := [record for record in known if record.name == name]:
+    runs, submitted = all_runs(), records.load_all(say)
+    matching = [run for run in runs if word in (run.name, run.id, run.path.name)]
+    found: list[Record | RunFolder] = [*matching, *(r for r in submitted if r.name == word)]
+    if found := [*found, *(run for run in matching if run.live)]:
         return found[-1]
-    guess = closest(name, [word for record in known for word in (record.name, record.id)])
+    known = [name for each in submitted for name in (each.name, each.id)]
+    guess = closest(word, [*known, *(name for run in runs for name in (run.name, run.id))])
     hint = f"did you mean {guess}?" if guess else "`dcompile status --all` lists the jobs"
-    raise PlatformError(f"no job has the ID or the name {shown(name)}", hint)
+    raise PlatformError(f"no job has the ID or the name {shown(word)}", hint)
 
 
 def print_line(line: Line, job: str | None = None) -> None:

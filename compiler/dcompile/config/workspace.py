@@ -105,19 +105,29 @@ class Workspace:
             composed.problems.append(Problem("sweep", ("sweep",), message, hint, at_key=True))
         return composed
 
-    def variants(self, path: Path, texts: Sequence[str] = (), multirun: bool = False) -> Variants:
-        return in_turn([self.reading(path, texts, multirun)])[0]
+    def variants(
+        self,
+        path: Path,
+        texts: Sequence[str] = (),
+        multirun: bool = False,
+        later: Sequence[str] = (),
+    ) -> Variants:
+        """The overrides in `later` apply to each job of the sweep, and do not narrow it."""
+        return in_turn([self.reading(path, texts, multirun, later)])[0]
 
-    def reading(self, path: Path, texts: Sequence[str], multirun: bool) -> Steps[Variants]:
+    def reading(
+        self, path: Path, texts: Sequence[str], multirun: bool, later: Sequence[str] = ()
+    ) -> Steps[Variants]:
         search = self.search_path(path.parent)
         unread: list[Problem] = []
         given = _parsed(texts, multirun, search, unread)
+        last = [axis[0] for axis in _parsed(later, False, search, unread)]
         try:
             job = (self._jobs or {}).get(path) or read_job(path, search)
             if self._jobs is not None:
                 self._jobs[path] = job
             yield
-            first = self._merge(job, [axis[0] for axis in given], search, [*unread])
+            first = self._merge(job, [*(axis[0] for axis in given), *last], search, [*unread])
             plain, axes = sweep.combine(sweep.axes_of(first.root, self.allow_env), given)
             size = sweep.count(axes)
         except Refusal as refused:
@@ -130,7 +140,7 @@ class Workspace:
                 if not axes:
                     return self._resolve(first)
                 chosen = sweep.point(axes, index)
-                merged = self._merge(job, [*chosen, *plain], search, [*unread])
+                merged = self._merge(job, [*chosen, *plain, *last], search, [*unread])
                 composed = self._resolve(self._named(merged, chosen))
                 composed.swept = tuple((each.key, each.value) for each in chosen)
                 return composed

@@ -43,6 +43,17 @@ def paths(*words: str) -> list[Path]:
     return [absolute(os.fsdecode(name)) for name in git(*words).split(b"\0") if name]
 
 
+def head(folder: Path) -> tuple[str | None, bool | None]:
+    """Return the commit that is checked out, and whether a tracked file differs from it."""
+    try:
+        said = git("status", "--porcelain=v2", "--branch", "--untracked-files=no", folder=folder)
+    except GitError:
+        return None, None
+    lines = said.decode(errors="replace").splitlines()
+    commit = lines[0].removeprefix("# branch.oid ")
+    return commit if commit.isalnum() else None, not lines[-1].startswith("#")
+
+
 def has_known(path: Path) -> bool:
     """Return whether a file that is gone was ever committed."""
     folder = next(each for each in path.parents if os.path.isdir(each))

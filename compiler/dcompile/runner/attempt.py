@@ -11,7 +11,9 @@ from dcompile.frameworks import processes_per_node
 from dcompile.job import Job
 from dcompile.runner import cause, monitor
 from dcompile.runner.memory import Excess, MemoryWatch
-from dcompile.runner.supervisor import NodeProcess, Process, Supervisor
+from dcompile.runner.plain import last_line
+from dcompile.runner.process import NodeProcess, Process
+from dcompile.runner.supervisor import Supervisor
 from dcompile.runner.task import CannotRun, Task
 from dcompile.values.units import gib_text
 
@@ -25,6 +27,7 @@ class Ending(NamedTuple):
     message: str
     failed: bool = False  # the job itself failed, so a restart may help
     excess: Excess | None = None
+    last_line: str = ""  # of the process that failed
 
 
 class Attempt:
@@ -97,7 +100,7 @@ class Attempt:
         ):
             return None
         status, message = cause.explain(first, processes)
-        return Ending(status, message, failed=True)
+        return Ending(status, message, True, None, last_line(first.stderr_tail.encode()))
 
     def _release_ranks(self) -> None:
         """Let launchers see the ranks that have exited, except failures that the runner handles."""

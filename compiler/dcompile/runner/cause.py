@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dcompile.diagnostics.crashes import ERROR_LINE, describe_crash, lost_a_peer
-from dcompile.runner.supervisor import NodeProcess, Process
+from dcompile.runner.process import NodeProcess, Process
 
 # Seconds to wait, after a failure that is only a consequence, for the cause to exit too.
 WAIT_FOR_CAUSE = 5.0

@@ -79,8 +79,10 @@ class Writer:
 class Console:
     """A run's stdout and stderr."""
 
-    def __init__(self) -> None:
+    def __init__(self, job: str = "") -> None:
+        self.job = job  # its name, if other jobs run beside it
         self.err = Writer(2)
+        self.write_lines: Callable[[bytes], None] = self.err.write
         # One file has one queue, which keeps the order of its lines.
         self.out = self.err if os.path.samestat(os.fstat(1), os.fstat(2)) else Writer(1)
 
@@ -89,7 +91,8 @@ class Console:
         return max(self.out.waiting, self.err.waiting) > _BACKLOG
 
     def say(self, message: str) -> None:
-        self.err.write(f"dcompile: {message}\n".encode(errors="backslashreplace"))
+        prefix = f"[{self.job}] " if self.job else ""
+        self.write_lines(f"{prefix}dcompile: {message}\n".encode(errors="backslashreplace"))
 
     def flush(self, is_urgent: Callable[[], object]) -> None:
         """Wait until all output is written. Once `is_urgent`, give up on a stalled reader."""

@@ -1,4 +1,4 @@
-"""Let `status` and `resize` reach a live run, through a Unix socket in a private folder."""
+"""Let `status`, `resize` and `cancel` reach a live run, through a socket in a private folder."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ class Control:
 
     def __init__(self, folder: Path, status: Callable[[], Message]) -> None:
         self.requests: list[ResizeRequest] = []
+        self.is_cancelled = False
         self.server = socket.socket(socket.AF_UNIX)
         self._path, self._status = folder / "control", status
         # The socket's own path must be short, so the state folder only has a link to it.
@@ -74,8 +75,9 @@ class Control:
         link, _ = self.server.accept()
         link.settimeout(2)
         try:
-            words = _receive(link).get("resize") if _is_owner(link) else None
-            if isinstance(words, list):
+            message = _receive(link) if _is_owner(link) else {}
+            self.is_cancelled |= bool(message.get("cancel"))
+            if isinstance(words := message.get("resize"), list):
                 self.requests.append(ResizeRequest(link, list(map(str, words))))
                 return
             _send(link, self._status() if _is_owner(link) else {})

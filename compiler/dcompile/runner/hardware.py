@@ -22,6 +22,8 @@ class Hardware(NamedTuple):
 
     cpus: int
     gpus: tuple[str, ...]  # as CUDA_VISIBLE_DEVICES takes them
+    # Beside other jobs: the fraction of the cores after which this one's are pinned.
+    first_core: float = 0
 
 
 def detect() -> Hardware:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import psutil
 
 from dcompile.job import Job
-from dcompile.runner.supervisor import NodeProcess
+from dcompile.runner.process import NodeProcess
 
 _INTERVAL = 0.1
 
@@ -61,12 +61,7 @@ class MemoryWatch:
 
 def _tree(node: NodeProcess) -> list[psutil.Process]:
     monitors = {process.pid for process in node.processes}
-    try:
-        return [
-            p for p in psutil.Process(node.pid).children(recursive=True) if p.pid not in monitors
-        ]
-    except psutil.Error:
-        return []
+    return [each for each in node.descendants() if each.pid not in monitors]
 
 
 def _used(processes: Sequence[psutil.Process], exact: bool) -> int:
@@ -78,10 +73,10 @@ def _used(processes: Sequence[psutil.Process], exact: bool) -> int:
     return total
 
 
-def cpu_sets(job: Job) -> list[set[int]]:
+def cpu_sets(job: Job, first_core: float = 0) -> list[set[int]]:
     """Return each node's cores, shared only if there are too few. An empty set is no limit."""
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-    sets, taken = [], 0
+    sets, taken = [], int(first_core * len(cores))
     for each in _node_jobs(job):
         count = min(math.ceil(each.resources.cpu or 0), len(cores))
         sets.append({cores[(taken + step) % len(cores)] for step in range(count)})

@@ -1,8 +1,8 @@
 """Run one command for the supervisor: `python monitor.py SOCKET KIND COMMAND...`.
 
 A monitor is the parent of each node's command, and runs between the launcher and each rank. It
-hands the command's output to the supervisor, and reports its real status, which torchrun would turn
-into 1. When the supervisor disconnects or dies, the monitor kills all of its descendants.
+gets the command's streams from the supervisor, and reports its real status, which torchrun would
+turn into 1. When the supervisor disconnects or dies, the monitor kills all of its descendants.
 
 It runs without site-packages, to start at once: import only the standard library.
 """
@@ -23,7 +23,15 @@ TERMINATE, RELEASE, KILL = b"T", b"R", b"K"
 STOPPED_BY_LAUNCHER = b"dismissed"
 # This variable holds the restarts that the runner has made, a space, and the job's max_restarts.
 RESTARTS = "DCOMPILE_RESTARTS"
-_IDENTITY = ("DCOMPILE_NODE", "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+# hook/sitecustomize.py reads these: a folder for stacks, and "lead" or "other" on a terminal.
+STACKS, TERMINAL = "DCOMPILE_STACKS", "DCOMPILE_TERMINAL"
+HOOK = os.path.join(os.path.dirname(__file__), "hook")
+_IDENTITY = {
+    "node": ("DCOMPILE_NODE",),
+    "rank": ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "RANK"),
+    "ranks": ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "WORLD_SIZE"),
+    "local_ranks": ("LOCAL_WORLD_SIZE",),
+}
 _SET_CHILD_SUBREAPER = 36
 
 
@@ -36,13 +44,12 @@ def main(path: str, kind: str, command: list[str]) -> int:
         signal.signal(number, lambda number, frame: None)
     link = socket.socket(socket.AF_UNIX)
     link.connect(path)
-    (read_out, out), (read_err, err) = os.pipe(), os.pipe()
-    hello = {"kind": kind, "pid": os.getpid(), **{name: os.environ.get(name) for name in _IDENTITY}}
-    socket.send_fds(link, [json.dumps(hello).encode() + b"\n"], [read_out, read_err])
+    if not (streams := _introduce(link, kind)):
+        return 128 + signal.SIGKILL
     if kind == "rank":
         _count_restarts()
-    child = _start(command, out, err)
-    for descriptor in (read_out, out, read_err, err):
+    child = _start(command, streams)
+    for descriptor in streams:
         os.close(descriptor)
     ordered = threading.Event()
     signal.signal(
@@ -58,6 +65,29 @@ def main(path: str, kind: str, command: list[str]) -> int:
     return status
 
 
+def _introduce(link: socket.socket, kind: str) -> list[int]:
+    """Return the command's three streams, or none if the supervisor has refused it."""
+    hello: dict[str, object] = {"kind": kind, "pid": os.getpid()}
+    for key, names in _IDENTITY.items():
+        hello[key] = next(filter(None, map(os.environ.get, names)), None)
+    try:
+        link.sendall(json.dumps(hello).encode())
+        # The variables come after their length, since an order may follow at once.
+        length, streams, _, _ = socket.recv_fds(link, 4, 3)
+        env = json.loads(link.recv(int(length), socket.MSG_WAITALL))
+    except (OSError, ValueError):
+        return []
+    os.environ.pop(TERMINAL, None)
+    os.environ.update(env, PYTHONPATH=with_hook(os.environ.get("PYTHONPATH")))
+    return streams
+
+
+def with_hook(path: str | None) -> str:
+    """Return a PYTHONPATH that starts with the hook's folder."""
+    rest = [each for each in path.split(os.pathsep) if each != HOOK] if path else []
+    return os.pathsep.join([HOOK, *rest])
+
+
 def _count_restarts() -> None:
     """Add the runner's restarts to torchrun's count, which starts from 0 in each attempt."""
     made, _, most = os.environ.pop(RESTARTS, "").partition(" ")
@@ -67,13 +97,14 @@ def _count_restarts() -> None:
         os.environ["TORCHELASTIC_MAX_RESTARTS"] = most
 
 
-def _start(command: list[str], out: int, err: int) -> int:
+def _start(command: list[str], streams: list[int]) -> int:
     child = os.fork()
     if child:
         return child
     try:
-        os.dup2(out, 1)
-        os.dup2(err, 2)
+        for number, descriptor in enumerate(streams):
+            os.dup2(descriptor, number)
+            os.close(descriptor)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
             signal.signal(number, signal.SIG_DFL)
         os.execvp(command[0], command)

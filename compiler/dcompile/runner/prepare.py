@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from dcompile import rules
-from dcompile.config.load import Loaded, load
+from dcompile.config.load import Loaded, load_composed
 from dcompile.diagnostics.display import CompileError, Diagnostic, has_errors
 from dcompile.diagnostics.problems import Problem
 from dcompile.diagnostics.wording import listing
@@ -43,7 +43,7 @@ class Prepared:
     """A valid job, fitted to this machine."""
 
     request: RunRequest
-    overrides: tuple[str, ...]
+    overrides: tuple[str, ...]  # those of resizes, after the command line's
     loaded: Loaded
     asked: Job  # before it was fitted
     fit: Fit
@@ -97,10 +97,24 @@ class RunRequest:
     path: Path
     hardware: Hardware
     target: str | None = None  # to rehearse
+    # The command line's overrides, and which job of their sweep this is.
+    given: Sequence[str] = ()
+    multirun: bool = False
+    point: int = 0
 
-    def prepare(self, overrides: Sequence[str]) -> Prepared:
+    def jobs(self) -> list[RunRequest]:
+        """Return a request for each job of the sweep."""
+        size = self.compiler.workspace.variants(self.path, self.given, self.multirun).size
+        return [replace(self, point=point) for point in range(size)]
+
+    def _load(self, overrides: Sequence[str]) -> Loaded:
+        workspace = self.compiler.workspace
+        variants = workspace.variants(self.path, self.given, self.multirun, overrides)
+        return load_composed(workspace, self.path, variants.compose(self.point))
+
+    def prepare(self, overrides: Sequence[str] = ()) -> Prepared:
         """Load and check the job, and fit it to this machine. Raise CompileError or CannotRun."""
-        loaded = load(self.compiler.workspace, self.path, tuple(overrides))
+        loaded = self._load(overrides)
         job = self._here(loaded)
         problems = list(rules.check_job(loaded.job)) if loaded.job else []
         plan = job and self.compiler.plan(job, local.LocalPlatform(), loaded, problems)
@@ -125,7 +139,7 @@ class RunRequest:
         fitted = fit(job, self.hardware)
         notes: list[str] = []
         if fitted.shrunk:
-            again = load(self.compiler.workspace, self.path, (*overrides, *pins(fitted.job)))
+            again = self._load((*overrides, *pins(fitted.job)))
             smaller, notes = as_shrunk(fitted.job, self._here(again))
             fitted = fitted._replace(job=smaller)
         if self.target and loaded.job:

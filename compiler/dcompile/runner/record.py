@@ -1,16 +1,27 @@
-"""Keep a run's record on disk: a log for each process, and the run's events."""
+"""Keep a run's record on disk: what was run, a log for each process, and the run's events."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import time
 from collections.abc import Callable
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import Any
 
+from dcompile.runner.process import Process
 from dcompile.runner.task import CannotRun
 from dcompile.state import state_folder
+
+EVENTS, ABOUT, JOB = "events.jsonl", "run.json", "job.yaml"
+# The last message of a run that was stopped starts with one of these.
+CANCELLED, INTERRUPTED = "cancelled", "interrupted by"
+
+
+def runs_folder() -> Path:
+    return state_folder() / "runs"
 
 
 class Record:
@@ -20,27 +31,46 @@ class Record:
         self._say = say
         self.incomplete: set[str] = set()
         stamp = time.strftime("%Y%m%d-%H%M%S")
-        parent = parent or state_folder() / "runs"
+        parent = parent or runs_folder()
+        self.id = f"{name}-{os.getpid()}"
+        self._about: dict[str, Any] = {"id": self.id, "name": name, "nodes": {}}
         self.folder = parent / f"{name[:100]}-{stamp}-{os.getpid()}"
         try:
             self.folder.mkdir(mode=0o700, parents=True)  # a program may print its secrets
         except OSError as error:
             reason = f"cannot keep the logs in {parent}: {str(error.strerror).lower()}"
             raise CannotRun(f"{reason}; name another folder with --log-dir") from None
+        if parent != runs_folder():
+            with contextlib.suppress(OSError):  # `status --all` then lacks it
+                runs_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+                (runs_folder() / self.folder.name).symlink_to(self.folder)
+
+    def describe(self, job: str, **facts: object) -> None:
+        """Keep the composed job's text, and the facts of how it was started."""
+        self._write(JOB, job.encode())
+        self._about |= facts
+        self._write_about()
+
+    def add_process(self, process: Process) -> None:
+        self._about["nodes"][process.label] = process.nodes
+        self._write_about()
+
+    def _write_about(self) -> None:
+        self._write(ABOUT, json.dumps(self._about, indent=2).encode() + b"\n", "wb")
 
     def log(self, label: str, data: bytes) -> None:
-        self._append(label.replace(" ", "-") + ".log", data)
+        self._write(label.replace(" ", "-") + ".log", data)
 
     def event(self, kind: str, message: str, **facts: object) -> None:
         """Print the message, and append the event to events.jsonl."""
         self._say(message)
         now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
         line = json.dumps({"time": now, "event": kind, "message": message, **facts})
-        self._append("events.jsonl", line.encode() + b"\n")
+        self._write(EVENTS, line.encode() + b"\n")
 
-    def _append(self, name: str, data: bytes) -> None:
+    def _write(self, name: str, data: bytes, mode: str = "ab") -> None:
         try:
-            with (self.folder / name).open("ab") as file:
+            with (self.folder / name).open(mode) as file:
                 file.write(data)
         except OSError as error:
             # A full disk must not end a training run.

@@ -7,6 +7,7 @@ import os
 import signal
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dcompile.diagnostics.display import CompileError
 from dcompile.diagnostics.wording import listing
@@ -18,9 +19,10 @@ from dcompile.runner.fit import shape
 from dcompile.runner.local import base_environment, local_folder, tuning
 from dcompile.runner.memory import cpu_sets
 from dcompile.runner.prepare import Prepared
-from dcompile.runner.record import Record
+from dcompile.runner.process import NodeProcess
+from dcompile.runner.record import CANCELLED, INTERRUPTED, Record
 from dcompile.runner.resize import plan_change, with_more_memory
-from dcompile.runner.supervisor import NodeProcess, Supervisor
+from dcompile.runner.supervisor import Supervisor
 from dcompile.runner.task import AttemptContext, CannotRun, Task
 from dcompile.values import units
 
@@ -54,15 +56,16 @@ class LocalRun:
         memory = self.job.resources.memory
         return {
             "name": self.job.name,
-            "id": f"{self.job.name}-{os.getpid()}",
+            "id": self.record.id,
             "shape": shape(self.job, self.nodes),
             "memory": units.size_text(memory) if memory else "",
             "restarts": self.restarts,
             "up": units.duration_text(round(time.monotonic() - self.started)),
             "logs": str(self.record.folder),
+            "cancelled": self.control.is_cancelled,
         }
 
-    def run(self) -> int:
+    def run(self) -> Ending:
         try:
             return self.run_to_the_end()
         finally:
@@ -72,7 +75,7 @@ class LocalRun:
         """Write out the pending output. Wait for a stalled reader unless the run must end."""
         self.supervisor.console.flush(lambda: self.was_killed or self.interruption(announce=False))
 
-    def run_to_the_end(self) -> int:
+    def run_to_the_end(self) -> Ending:
         for mount in self.job.mounts:
             if mount.writable and (uri := mount.uri_for("local")):
                 os.makedirs(local_folder(self.job, mount, uri.text), exist_ok=True)
@@ -91,7 +94,7 @@ class LocalRun:
         lacking = f", but {listing(sorted(cut), 'and')} could not be written whole" if cut else ""
         self.say(f"the logs are in {self.record.folder}{lacking}")
         self.record.event("end", message, status=ending.status)
-        return ending.status
+        return ending._replace(last_line=ending.last_line or self.supervisor.display.last_line())
 
     def set_up(self) -> Ending | None:
         """Run `setup` once for all nodes, and return an Ending if the run ends there.
@@ -141,7 +144,7 @@ class LocalRun:
 
     def attempt(self) -> Ending:
         job = self.job if self.prepared.request.target else self.after_setup.rest_of(self.job)
-        tasks = self.prepared.tasks(job, self.new_context())
+        tasks = self.prepared.tasks(job.everywhere(_with_hook), self.new_context())
         self.starts += 1
         self.control.publish()
         attempt = self.begin(tasks, len(tasks) - (self.job.nodes - self.nodes))
@@ -163,11 +166,15 @@ class LocalRun:
         return AttemptContext(folder, self.supervisor.monitor("rank"), cpus, self.supervisor.folder)
 
     def begin(self, tasks: Sequence[Task], count: int) -> Attempt:
-        attempt = Attempt(self.job, tasks, self.start, self.supervisor)
+        shown = self.supervisor.display.node or 0
+        lead = next((task for task in tasks if shown in task.nodes), tasks[0])
+        attempt = Attempt(
+            self.job, tasks, lambda task: self.start(task, task is lead), self.supervisor
+        )
         attempt.grow_to(count)
         return attempt
 
-    def start(self, task: Task) -> NodeProcess:
+    def start(self, task: Task, leads: bool) -> NodeProcess:
         devices = [device for index in task.nodes for device in self.prepared.fit.devices[index]]
         request = self.prepared.request
         merged = {
@@ -182,20 +189,25 @@ class LocalRun:
             else f"{self.starts - 1} {self.job.max_restarts}",
         }
         env = {name: value for name, value in merged.items() if value is not None}
-        cores = set().union(*(cpu_sets(self.job)[index] for index in task.nodes))
+        pinned = cpu_sets(self.job, request.hardware.first_core)
+        cores = set().union(*(pinned[index] for index in task.nodes))
         folder = task.folder or self.after_setup.folder
-        return self.supervisor.start(task.label, task.argv, env, folder, cores)
+        return self.supervisor.start(task, env, folder, cores, leads)
 
     def interruption(self, announce: bool = True) -> Ending | None:
-        """Return an Ending if a signal has arrived or the job's timeout has passed."""
+        """Return an Ending after a signal, `dcompile cancel`, or the job's timeout."""
+        if self.control.is_cancelled:
+            return Ending(128 + signal.SIGTERM, CANCELLED)
         if self.supervisor.signals:
             number = self.supervisor.signals[0]
             if announce:
                 self.say(
                     f"stopping within {units.duration_text(self.grace)}; Ctrl-C again kills at once"
                 )
-            return Ending(128 + number, f"interrupted by {signal.Signals(number).name}")
+            return Ending(128 + number, f"{INTERRUPTED} {signal.Signals(number).name}")
         if time.monotonic() - self.started > (self.job.timeout or math.inf):
+            if announce:
+                self.record.event("stacks", self.supervisor.stacks())
             return Ending(
                 TIMEOUT,
                 f"the job passed its timeout of {units.duration_text(self.job.timeout or 0)}",
@@ -235,3 +247,10 @@ class LocalRun:
         self.control.publish()
         request.answer({"done": message})
         return _RESIZED if change.restart else None
+
+
+def _with_hook(job: Job) -> Job:
+    """Keep the hook on a PYTHONPATH that the node's script exports under its monitor."""
+    if "$" not in job.env.get("PYTHONPATH", ""):
+        return job
+    return replace(job, env={**job.env, "PYTHONPATH": monitor.with_hook(job.env["PYTHONPATH"])})

@@ -12,66 +12,32 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dcompile.runner import monitor
-from dcompile.runner.console import Console
-from dcompile.runner.output import Stream
+from dcompile.runner import monitor, stacks
+from dcompile.runner.display import Display
+from dcompile.runner.interrupt import interrupt
+from dcompile.runner.process import NodeProcess, Process
+from dcompile.runner.task import Task
 
 TICK = 0.05
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-
-@dataclass(eq=False)
-class Process:
-    """A command under a monitor: a whole node, or one rank on it."""
-
-    label: str
-    pid: int  # the monitor's
-    link: socket.socket | None = None
-    status: int | None = None
-    ended: float = 0
-    stopped_by_launcher: bool = False
-    lost: bool = False  # killed together with its monitor
-    errors: Stream | None = None
-    orders: set[bytes] = field(default_factory=set)
-    pipes: dict[int, Stream] = field(default_factory=dict)
-
-    @property
-    def stderr_tail(self) -> str:
-        return self.errors.tail.decode(errors="replace") if self.errors else ""
-
-    def order(self, order: bytes) -> None:
-        with contextlib.suppress(OSError):
-            if self.link and order not in self.orders:
-                self.orders.add(order)
-                self.link.sendall(order)
-
-
-@dataclass(eq=False)
-class NodeProcess(Process):
-    """The process that runs one task, with the ranks that its launcher has started."""
-
-    popen: subprocess.Popen[bytes] | None = None
-    ranks: list[Process] = field(default_factory=list)
-
-    @property
-    def processes(self) -> list[Process]:
-        return [*self.ranks, self]
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Supervisor:
     """Starts and follows a run's processes. Leaving its `with` block kills all of them."""
 
-    def __init__(self, folder: Path, console: Console, log: Callable[[str, bytes], None]) -> None:
+    def __init__(
+        self, folder: Path, display: Display, on_connect: Callable[[Process], None]
+    ) -> None:
         self.folder = folder  # private to this run
-        self.console = console
-        self._log = log
+        self.display, self.console = display, display.console
+        self._on_connect = on_connect
         self.signals: list[int] = []
+        self._wants_stacks = False
         self._nodes: dict[str, NodeProcess] = {}
         self._started = 0
         self._selector = selectors.DefaultSelector()
@@ -84,10 +50,11 @@ class Supervisor:
         self._server.bind(str(self.folder / "monitors"))
         self._server.listen(socket.SOMAXCONN)
         self.watch(self._server, self._accept)
+        (self.folder / "stacks").mkdir()
         self._handlers = {
             number: signal.signal(number, self._on_signal)
-            for number in _STOP_SIGNALS
-            if _should_handle(number)
+            for number in (*STOP_SIGNALS, signal.SIGQUIT)
+            if should_handle(number)
         }
         return self
 
@@ -100,7 +67,13 @@ class Supervisor:
             signal.signal(number, handler)
 
     def _on_signal(self, number: int, frame: object) -> None:
-        self.signals.append(number)
+        if number == signal.SIGQUIT:
+            self._wants_stacks = True
+        else:
+            self.signals.append(number)
+
+    def stacks(self) -> str:
+        return stacks.describe(list(self._nodes.values()), self.folder / "stacks")
 
     def monitor(self, kind: str) -> tuple[str, ...]:
         """Return the command prefix that runs a "node" or a "rank" under a monitor."""
@@ -110,18 +83,19 @@ class Supervisor:
         self._selector.register(file, selectors.EVENT_READ, callback)
 
     def start(
-        self, label: str, argv: Sequence[str], env: Mapping[str, str], cwd: Path, cores: set[int]
+        self, task: Task, env: Mapping[str, str], cwd: Path, cores: set[int], leads: bool
     ) -> NodeProcess:
         self._started += 1
         popen = subprocess.Popen(
-            [*self.monitor("node"), *argv],
+            [*self.monitor("node"), *task.argv],
             env={**env, "DCOMPILE_NODE": str(self._started)},
             cwd=cwd,
             stdin=subprocess.DEVNULL,
             preexec_fn=partial(os.sched_setaffinity, 0, cores) if cores else None,
             start_new_session=True,  # Ctrl-C reaches only us, and we pass it on in order
         )
-        node = self._nodes[str(self._started)] = NodeProcess(label, popen.pid, popen=popen)
+        node = NodeProcess(task.label, popen.pid, task.nodes, leads, popen=popen)
+        node.decides, self._nodes[str(self._started)] = task.decides, node
         return node
 
     def tick(self, timeout: float = TICK, stopping: bool = False) -> None:
@@ -130,7 +104,11 @@ class Supervisor:
         # Always read while stopping: a process blocked on printing could not save its checkpoint.
         if stopping or not self.console.is_behind:
             watched.append(self._output)
-        select.select(watched, [], [], timeout if len(watched) > 1 else min(timeout, 0.005))
+        timeout = timeout if len(watched) > 1 else min(timeout, 0.005)
+        select.select([*watched, *self.display.poll()], [], [], timeout)
+        if self._wants_stacks:
+            self._wants_stacks = False
+            self.console.say(self.stacks())
         for selector in watched:
             for key, _ in selector.select(0):
                 # An earlier callback of this round may have closed it.
@@ -151,18 +129,27 @@ class Supervisor:
             live = [node for node in nodes if node in self._nodes.values()]
             return [process for node in live for process in node.ranks or [node]]
 
-        self.terminate(to_signal, grace)
+        self.terminate(to_signal, grace, by_ctrl_c=signal.SIGINT in self.signals)
         self.kill(nodes)
 
-    def terminate(self, processes: Callable[[], Sequence[Process]], grace: float) -> None:
+    def terminate(
+        self, processes: Callable[[], Sequence[Process]], grace: float, by_ctrl_c: bool = False
+    ) -> None:
         """Send SIGTERM, and wait until they end, `grace` seconds pass or another Ctrl-C comes."""
         deadline, signals = time.monotonic() + grace, len(self.signals)
+        interrupted: dict[Process, bool] = {}
         while time.monotonic() < deadline and len(self.signals) == signals:
             live = [process for process in processes() if process.status is None]
             if not live:
                 return
             for process in live:
-                process.order(monitor.TERMINATE)
+                is_debugged = self.display.is_in_a_debugger(process)
+                if by_ctrl_c and process not in interrupted:
+                    is_server = isinstance(process, NodeProcess) and not process.decides
+                    interrupted[process] = not (is_server or is_debugged) and interrupt(process)
+                # A debugger catches KeyboardInterrupt, and would wait for its next command.
+                if not interrupted.get(process) or is_debugged:
+                    process.order(monitor.TERMINATE)
             self.tick(stopping=True)
 
     def kill(self, nodes: Sequence[NodeProcess]) -> None:
@@ -184,33 +171,37 @@ class Supervisor:
 
     def _accept(self) -> None:
         link, _ = self._server.accept()
-        data, descriptors, _, _ = socket.recv_fds(link, 1024, 2)
-        line, _, rest = data.partition(b"\n")
-        hello = json.loads(line or "{}")
-        node = self._nodes.get(hello.get("DCOMPILE_NODE"))
+        hello = json.loads(link.recv(1024) or "{}")
+        node = self._nodes.get(hello.get("node"))
         if node is None:
             link.close()
-            for descriptor in descriptors:
-                os.close(descriptor)
             return
         process: Process = node
         if hello["kind"] == "rank":
-            rank = hello["OMPI_COMM_WORLD_RANK"] or hello["PMI_RANK"] or hello["RANK"]
-            node.ranks.append(process := Process(f"rank {rank}", hello["pid"]))
+            node.ranks.append(process := self._rank(node, hello))
+        self._on_connect(process)
+        descriptors, env = self.display.connect(process)
+        variables = json.dumps({**env, monitor.STACKS: str(self.folder / "stacks")}).encode()
+        with contextlib.suppress(OSError):  # it was killed, as `_receive` will find
+            socket.send_fds(link, [b"%4d%b" % (len(variables), variables)], descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
         process.link = link
         self.watch(link, partial(self._receive, process))
-        self._watch_output(process, descriptors)
-        self._handle_reports(process, rest)
-
-    def _watch_output(self, process: Process, descriptors: Iterable[int]) -> None:
-        log = partial(self._log, process.label)
-        process.errors = Stream(process.label, self.console.err.write, log)
-        streams = (Stream(process.label, self.console.out.write, log), process.errors)
-        process.pipes = dict(zip(descriptors, streams, strict=True))
         for descriptor in process.pipes:
             os.set_blocking(descriptor, False)
             read = partial(self._read, process, descriptor)
             self._output.register(descriptor, selectors.EVENT_READ, read)
+
+    def _rank(self, node: NodeProcess, hello: Mapping[str, Any]) -> Process:
+        rank, ranks = int(hello["rank"] or 0), int(hello["ranks"] or 1)
+        # mpirun stands for all nodes, which have equal shares of the ranks.
+        nodes = node.nodes[rank * len(node.nodes) // ranks :][:1]
+        leads = rank == 0
+        if self.display.node is not None:
+            on_a_node = int(hello["local_ranks"] or max(1, ranks // max(1, len(node.nodes))))
+            leads = self.display.node in nodes and rank % on_a_node == 0
+        return Process(f"rank {rank}", hello["pid"], nodes, leads)
 
     def _receive(self, process: Process) -> None:
         try:
@@ -240,6 +231,8 @@ class Supervisor:
             data = os.read(descriptor, 2**16)
         except BlockingIOError:
             return False
+        except OSError:  # this is how a pseudo-terminal ends
+            data = b""
         if data:
             process.pipes[descriptor].feed(data)
         else:
@@ -265,6 +258,6 @@ class Supervisor:
             process.link = None
 
 
-def _should_handle(number: int) -> bool:
+def should_handle(number: int) -> bool:
     """Return False for an ignored SIGHUP: under nohup, a closed terminal must not end the run."""
     return number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN

@@ -21,9 +21,13 @@ print("about to crash")
 raise ValueError("the loss is not a number")
 """
 FAILS_ONCE = """
-is_first = node == 1 and not (shared / "failed").exists()
+is_first = not (shared / "failed").exists()
 print("first try" if is_first else "last try")
+if is_first and node == 0:
+    (shared / "printed").touch()
+    until("never")
 if is_first:
+    until("printed")
     (shared / "failed").touch()
     sys.exit(3)
 """
@@ -47,11 +51,16 @@ def test_logs_go_on_through_a_restart(cluster, folder):
     write_job(folder, FAILS_ONCE, max_restarts=1)
     code, out, err = folder.cli(*SUBMIT, "--follow")
     assert code == 0, err
-    zero, one = ["[node 0] last try"], ["[node 1] first try", "[node 1] last try"]
-    assert sorted(out.splitlines()) == zero + one
-    assert sorted(folder.cli("logs", "demo").out.splitlines()) == zero + one
-    assert folder.cli("logs", "demo", "--node", "1").out.splitlines() == one
-    assert folder.cli("logs", "demo", "--node", "0", "--follow")[:2] == (0, f"{zero[0]}\n")
+    zero, one = ([f"[node {n}] first try", f"[node {n}] last try"] for n in (0, 1))
+
+    def tries(text):
+        return [line for line in text.splitlines() if "] dcompile: " not in line]
+
+    assert sorted(tries(out)) == zero + one
+    assert sorted(tries(folder.cli("logs", "demo").out)) == zero + one
+    assert tries(folder.cli("logs", "demo", "--node", "1").out) == one
+    followed = folder.cli("logs", "demo", "--node", "0", "--follow")
+    assert (followed.status, tries(followed.out)) == (0, zero)
 
 
 def test_ctrl_c_detaches_and_says_how_to_cancel(cluster, folder):

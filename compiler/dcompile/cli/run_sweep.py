@@ -1,0 +1,72 @@
+"""Check and run the jobs of a sweep for `dcompile run`, and print the closing table."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from dcompile.cli.output import report
+from dcompile.cli.tables import print_table
+from dcompile.diagnostics.credentials import masked
+from dcompile.diagnostics.display import CompileError, Diagnostic, in_order, printable
+from dcompile.runner.console import say
+from dcompile.runner.prepare import Prepared, RunRequest
+from dcompile.runner.record import CANCELLED, INTERRUPTED
+from dcompile.runner.run import TIMEOUT
+from dcompile.runner.sweep import Outcome, Point, Runner, Sweep
+from dcompile.runner.task import CannotRun
+from dcompile.values import units
+
+_HEADERS = ("job", "swept values", "outcome", "time", "last line")
+_LONGEST_LINE = 200
+
+
+def run_sweep(
+    requests: Sequence[RunRequest], check: Callable[[Prepared], None], run: Runner, is_dry: bool
+) -> int:
+    """Return the exit status. Raises CompileError or CannotRun before any job has started."""
+    points = _checked(requests, check)
+    if is_dry:
+        return max([run(point.request, False).status for point in points])
+    sweep = Sweep(points, run)
+    say(f"running {len(points)} jobs {'side by side' if sweep.is_side_by_side else 'in turn'}")
+    sweep.run()
+    print_table(_HEADERS, (_row(each, sweep.outcomes.get(i)) for i, each in enumerate(points)))
+    if sweep.signal:
+        return 128 + sweep.signal
+    return int(any(outcome.ending.status for outcome in sweep.outcomes.values()))
+
+
+def _checked(requests: Sequence[RunRequest], check: Callable[[Prepared], None]) -> list[Point]:
+    points: list[Point] = []
+    found: list[Diagnostic] = []
+    for request in requests:
+        try:
+            prepared = request.prepare()
+        except CompileError as invalid:
+            found += invalid.diagnostics
+            continue
+        check(prepared)
+        found += prepared.warnings
+        job = prepared.job
+        points.append(Point(request, job.name, job.swept, sum(map(len, prepared.fit.devices))))
+    if len(points) < len(requests):
+        raise CompileError(in_order(found))
+    report(in_order(found))
+    [(name, count)] = Counter(point.name for point in points).most_common(1)
+    if count > 1:
+        raise CannotRun(f"two jobs of this sweep are named {name}; make the name differ for each")
+    return points
+
+
+def _row(point: Point, outcome: Outcome | None) -> list[str]:
+    cells = [point.name, ", ".join(point.swept), "not started", "", ""]
+    if outcome:
+        ending = outcome.ending
+        said = f"failed with status {ending.status}" if ending.status else "succeeded"
+        said = "timed out" if ending.status == TIMEOUT and not ending.failed else said
+        said = "out of memory" if ending.excess else said
+        said = "cancelled" if ending.message.startswith((CANCELLED, INTERRUPTED)) else said
+        took = units.duration_text(max(1, round(outcome.seconds)))
+        cells[2:] = said, took, masked(ending.last_line[:1000])[:_LONGEST_LINE]
+    return list(map(printable, cells))

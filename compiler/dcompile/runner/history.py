@@ -1,0 +1,111 @@
+"""Read the folders of local runs, live or ended."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from dcompile.runner.control import SILENT, SUSPENDED, Message, live_runs
+from dcompile.runner.output import Stream
+from dcompile.runner.record import ABOUT, CANCELLED, EVENTS, INTERRUPTED, runs_folder
+from dcompile.submission.jobs import State
+
+_FOLDER = re.compile(r"(.+)-(\d{8}-\d{6})-(\d+)")
+_PAUSE = 0.2
+
+
+class RunFolder:
+    """One local run. A live one has the path of its control socket, and its status."""
+
+    def __init__(self, path: Path, socket: str = "", live: Message | None = None) -> None:
+        self.path, self.socket, self.live = path, socket, live or {}
+        found = _FOLDER.fullmatch(path.name)
+        name, self.started, pid = found.groups() if found else (path.name, "", "")
+        self.name = str(self.live.get("name", name))
+        self.id: str = self.live.get("id", f"{name}-{pid}")
+
+    @cached_property
+    def nodes(self) -> dict[str, list[int]] | None:
+        """Return each process's nodes, by its label. A run of version 1 has not recorded them."""
+        try:
+            return dict(json.loads((self.path / ABOUT).read_bytes())["nodes"])
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+
+    def state(self) -> tuple[State, str | None]:
+        """Return the run's state, and the reason for it."""
+        if end := self._end():
+            reason = str(end.get("message"))
+            if not end.get("status"):
+                return State.SUCCEEDED, None
+            is_stopped = reason.startswith((CANCELLED, INTERRUPTED))
+            return State.CANCELLED if is_stopped else State.FAILED, reason
+        if not (self.live and os.path.exists(self.socket)):
+            return State.UNKNOWN, "the run has recorded no end"
+        return State.RUNNING, self.live["up"] if self.live["up"] in (SUSPENDED, SILENT) else None
+
+    def _end(self) -> dict[str, Any] | None:
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            last = json.loads((self.path / EVENTS).read_bytes().splitlines()[-1])
+            return dict(last) if last["event"] == "end" else None
+        return None
+
+    def is_live(self) -> bool:
+        return any(path == self.socket for path, _ in live_runs())
+
+    def wait(self) -> None:
+        for _ in self._while_live():
+            pass
+
+    def _while_live(self) -> Iterator[None]:
+        while self.is_live():
+            yield
+            time.sleep(_PAUSE)
+        # The run closes its socket before it records its end.
+        deadline = time.monotonic() + (2 if self.live else 0)
+        while not self._end() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        self.live = {}
+
+    def print_logs(self, show: Callable[[bytes], None], node: int | None, follow: bool) -> None:
+        """Show each process's log, with its label before each line."""
+        streams: dict[Path, tuple[Stream, int]] = {}
+
+        def read_on() -> None:
+            vars(self).pop("nodes", None)
+            for path in sorted(self.path.glob("*.log"), key=_in_order):
+                label = path.stem.replace("-", " ")
+                if node is None or node in (self.nodes or {}).get(label, ()):
+                    stream, at = streams.get(path) or (Stream(label, show, lambda data: None), 0)
+                    with path.open("rb") as file:
+                        file.seek(at)
+                        while data := file.read(2**16):
+                            stream.feed(data)
+                        streams[path] = stream, file.tell()
+
+        for _ in self._while_live() if follow else ():
+            read_on()
+        read_on()
+        for stream, _ in streams.values():
+            stream.feed(b"")
+
+
+def _in_order(path: Path) -> tuple[bool, str, int, str]:
+    kind, _, number = path.stem.rpartition("-")
+    return path.stem != "setup", kind, len(number), number
+
+
+def all_runs() -> list[RunFolder]:
+    """Return the runs that have a folder, the oldest first, and the live ones last."""
+    live = [RunFolder(Path(status["logs"]), path, status) for path, status in live_runs()]
+    names = os.listdir(runs_folder()) if os.path.isdir(runs_folder()) else []
+    paths = (runs_folder() / name for name in {*names} - {each.path.name for each in live})
+    ended = [RunFolder(path.resolve()) for path in paths if (path / EVENTS).is_file()]
+    return [*sorted(ended, key=lambda run: (run.started, run.id)), *live]

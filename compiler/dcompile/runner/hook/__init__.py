@@ -1,0 +1,1 @@
+"""The folder that a local run puts first on PYTHONPATH."""

@@ -1,0 +1,199 @@
+"""Share the user's terminal among the processes, each of which has a pseudo-terminal.
+
+The lead's output is passed on as it is. The others' finished lines are written above the lead's
+unfinished one. Keys go to the lead, or to another process that shows a prompt.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import re
+import termios
+import time
+from collections.abc import Callable
+from functools import partial
+
+from dcompile.runner import monitor
+from dcompile.runner.console import Console
+from dcompile.runner.display import Connection, Display
+from dcompile.runner.keyboard import Keyboard
+from dcompile.runner.output import PlainStream
+from dcompile.runner.process import NodeProcess, Process
+
+_DEBUGGER = re.compile(rb"\(Pdb\S*\) |ipdb> ")
+_QUESTION = re.compile(rb"[?:>\])] \Z")
+# Seconds without more output, after which an unfinished line is taken for a question.
+_QUIET = 0.5
+_ERASE = b"\r\x1b[0m\x1b[J"
+_MOVES_UP = re.compile(rb"\x1b\[[0-9]*[AF]")
+# A hidden cursor, the alternate screen, the mouse, bracketed paste: a killed program leaves these.
+_MODE = re.compile(rb"\x1b\[\?(1|25|100[0236]|1049|2004)([hl])")
+_LONGEST_DRAWING = 2**13
+
+
+def is_available() -> bool:
+    return os.isatty(1) and os.path.samestat(os.fstat(1), os.fstat(2))
+
+
+class _Session(PlainStream):
+    """One process's pseudo-terminal."""
+
+    def __init__(self, terminal: Terminal, process: Process, log: Callable[[bytes], None]) -> None:
+        super().__init__(process.label, terminal.write_lines, log)
+        self._terminal, self.process = terminal, process
+        self.descriptor, self.theirs = os.openpty()
+        self.drawing = b""  # the unfinished line, with its escape sequences
+        self.is_asking = False
+        self.written = 0.0
+
+    @property
+    def is_in_a_debugger(self) -> bool:
+        return bool(_DEBUGGER.match(self.text.line))
+
+    @property
+    def shows_a_prompt(self) -> bool:
+        is_quiet = time.monotonic() > self.written + _QUIET and not self.text.is_redrawn
+        return self.is_in_a_debugger or (is_quiet and bool(_QUESTION.search(self.text.line[-2:])))
+
+    @property
+    def redrawn(self) -> bytes:
+        """Return what draws the unfinished line again."""
+        if _MOVES_UP.search(self.drawing):
+            return b""
+        is_bar = self.text.is_redrawn and not self.is_in_a_debugger
+        line = self.drawing.rstrip(b"\r").rpartition(b"\r")[2] if is_bar else self.drawing
+        return line if self.process.leads or not line else self._prefix + line
+
+    def feed(self, data: bytes) -> None:
+        lines, self.written = self._lines(data), time.monotonic()
+        _, newline, rest = data.rpartition(b"\n")
+        self.drawing = (rest if newline else self.drawing + rest)[-_LONGEST_DRAWING:]
+        was_asking, self.is_asking = self.is_asking, self.is_asking and not newline
+        labelled = b"".join(self._prefix + line for line in lines)
+        self._terminal.show(self, data, labelled, was_asking)
+
+
+class Terminal(Display):
+    """The display of a run whose output is a terminal."""
+
+    def __init__(
+        self, console: Console, log: Callable[[str, bytes], None], node: int | None = None
+    ) -> None:
+        super().__init__(console, log, node)
+        self._keyboard = Keyboard()
+        self._sessions: dict[Process, _Session] = {}
+        self._drawn: _Session | None = None  # whose unfinished line is on the screen
+        self._focus: _Session | None = None  # who gets the keys
+        self._is_mid_line = False
+        self._typed_ahead = b""
+        self._size = b""
+        self._modes: dict[bytes, bytes] = {}
+
+    def __enter__(self) -> Terminal:
+        self._keyboard.open()
+        self.console.write_lines = self.write_lines
+        return self
+
+    def __exit__(self, *unused: object) -> None:
+        self._keyboard.close()
+
+    def connect(self, process: Process) -> Connection:
+        session = _Session(self, process, partial(self._log, process.label))
+        self._sessions[process] = process.output = process.errors = session
+        process.pipes = {session.descriptor: session}
+        settings = termios.tcgetattr(session.theirs)
+        settings[1] &= ~termios.ONLCR  # the user's terminal adds the carriage returns
+        termios.tcsetattr(session.theirs, termios.TCSANOW, settings)
+        self._size = b""
+        self._follow_the_size()
+        if process.leads:
+            self.lead, self._focus = process, session
+            # The launcher had the keys until now, and did not read them.
+            typed, self._typed_ahead = self._typed_ahead, b""
+            self._type(b"" if isinstance(process, NodeProcess) else typed)
+        stdin = os.dup(session.theirs) if os.isatty(0) else os.open(os.devnull, os.O_RDWR)
+        env = {monitor.TERMINAL: "lead" if process.leads else "other"} if os.isatty(0) else {}
+        return Connection([stdin, session.theirs, os.dup(session.theirs)], env)
+
+    def poll(self) -> list[int]:
+        self._follow_the_size()
+        if not (self._focus and self._focus.is_asking):
+            sessions = sorted(self._sessions.values(), key=lambda each: not each.process.leads)
+            if asking := next((each for each in sessions if each.shows_a_prompt), None):
+                asking.is_asking, self._focus = True, asking
+                self._draw(asking)
+        self._type(self._keyboard.read(1024 if self._focus else 0))
+        return [0] if self._focus and self._keyboard.is_ours else []
+
+    def is_in_a_debugger(self, process: Process) -> bool:
+        return process in self._sessions and self._sessions[process].is_in_a_debugger
+
+    def show(self, session: _Session, data: bytes, labelled: bytes, was_asking: bool) -> None:
+        """Show a session's new output, as it is or as labelled lines. Empty `data` ends it."""
+        lead = self._sessions.get(self.lead) if self.lead else None
+        is_free = not (self._focus and self._focus is not session and self._focus.is_asking)
+        if session is lead and is_free and data:
+            self._focus = session
+        if not data:
+            self._close(session, labelled)
+        elif self._drawn is session and (session is lead or session.is_asking):
+            self._write(data)
+        elif session is lead and is_free:
+            self._write(self._erased() + data)
+            self._drawn = session
+        else:
+            self._write(self._erased() if self._drawn is session else b"")
+            self.write_lines(labelled if was_asking or self.shows(session.process) else b"")
+
+    def write_lines(self, lines: bytes) -> None:
+        if lines:
+            drawn = self._drawn
+            self._write(self._erased() + lines)
+            self._draw(drawn)
+
+    def _draw(self, session: _Session | None) -> None:
+        if session and session is not self._drawn:
+            self._write(self._erased() + session.redrawn)
+            self._drawn = session
+
+    def _erased(self) -> bytes:
+        drawn, self._drawn = self._drawn, None
+        return _ERASE if drawn and self._is_mid_line else b""
+
+    def _close(self, session: _Session, labelled: bytes) -> None:
+        if self._drawn is session:
+            self._write(b"\n" if labelled else b"")
+            self._drawn = None
+        elif self.shows(session.process):
+            self.write_lines(labelled)
+        del self._sessions[session.process]
+        if self._focus is session:
+            self._focus = self._sessions.get(self.lead) if self.lead else None
+        if session.process.leads or not self._sessions:
+            self._reset_modes()
+
+    def _reset_modes(self) -> None:
+        usual = {mode: b"h" if mode == b"25" else b"l" for mode in self._modes}
+        changed = [mode for mode in usual if self._modes[mode] != usual[mode]]
+        self._write(b"".join(b"\x1b[?%b%b" % (mode, usual[mode]) for mode in changed))
+
+    def _write(self, data: bytes) -> None:
+        self._is_mid_line = not data.endswith(b"\n") if data else self._is_mid_line
+        self._modes.update(_MODE.findall(data))
+        self.console.out.write(data)
+
+    def _type(self, keys: bytes) -> None:
+        if keys and self._focus:
+            if isinstance(self._focus.process, NodeProcess):
+                self._typed_ahead = (self._typed_ahead + keys)[-1024:]
+            with contextlib.suppress(OSError):  # a full terminal drops keys too
+                os.write(self._focus.descriptor, keys)
+
+    def _follow_the_size(self) -> None:
+        with contextlib.suppress(OSError):
+            size = fcntl.ioctl(1, termios.TIOCGWINSZ, bytes(8))
+            for session in self._sessions.values() if size != self._size else ():
+                fcntl.ioctl(session.descriptor, termios.TIOCSWINSZ, size)
+            self._size = size
