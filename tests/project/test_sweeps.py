@@ -119,7 +119,7 @@ def test_a_fault_is_reported_once_where_it_stands(folder, sweep, rule, line):
 def test_where_one_job_is_wanted_a_sweep_is_refused(folder):
     folder.job("sweep: {nodes: [1, 2]}")
     assert folder.cli("job.yaml", "--target", "vertex")[:2] == (2, "")
-    assert "[sweep]" in folder.cli("run", "job.yaml").err
+    assert "[sweep]" in folder.cli("explain", "job.yaml").err
     assert folder.document("k8s", "nodes=2")["spec"]["completions"] == 2
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from dcompile.submission.calls import PlatformError
 from dcompile.submission.jobs import State, Status
+from tests.support.runs import LiveRun
 
 SUBMIT = ("submit", "job.yaml", "--target", "k8s")
 RUNNING = Status(State.RUNNING)
@@ -91,13 +92,15 @@ def test_a_name_stands_for_its_latest_id(folder, platform):
     assert status(folder, ids[0])["id"] == ids[0]
 
 
-def test_a_live_local_run_comes_before_a_submission(folder, platform, monkeypatch):
+@pytest.mark.processes
+def test_a_local_run_comes_before_a_submission_while_it_is_live(folder, platform):
     id_ = folder.cli(*SUBMIT).out.strip()
-    run = {"name": "demo", "id": "77", "up": "1s", "logs": "/logs"}
-    monkeypatch.setattr("dcompile.cli.submitted.live_runs", lambda: [("socket", run)])
-    assert status(folder, "demo")["target"] == "local"
-    refused = folder.cli("cancel", "demo")
-    assert (refused.status, platform.cancelled) == (1, []) and id_ in refused.err
+    with LiveRun(folder, "job.yaml", "framework=custom", "command=echo up; sleep 600") as run:
+        run.until("] up")
+        assert status(folder, "demo")["target"] == "local"
+        assert (folder.cli("cancel", "demo").status, platform.cancelled) == (0, [])
+        assert run.end() == 143
+    assert status(folder, "demo")["id"] == id_
 
 
 @pytest.mark.parametrize("command", ["status", "logs", "cancel"])

@@ -25,6 +25,6 @@ def test_it_is_what_an_emulator_shows_however_it_is_cut(lines, step):
     assert [line.rstrip() for line in plain(data, step).decode().splitlines()] == shown
 
 
-def test_a_display_of_several_lines_is_logged_once():
+def test_a_display_of_several_lines_is_logged_in_its_first_and_last_state():
     frames = "\x1b[2A".join(f"train {n}%\nloss {n}\n" for n in range(50))
-    assert plain(f"{frames}done\n".encode(), 7) == b"train 0%\nloss 0\ndone\n"
+    assert plain(f"{frames}done\n".encode(), 7) == b"train 0%\nloss 0\ntrain 49%\nloss 49\ndone\n"

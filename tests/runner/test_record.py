@@ -55,6 +55,8 @@ def test_no_credential_is_recorded(folder):
     recorded = "".join(path.read_text() for path in folder.path.glob("logs/*/*"))
     assert (done.status, recorded.count("DB_PASSWORD")) == (0, 2)
     assert (TOKEN in recorded, "c0rrect" in recorded) == (False, False)
+    [job] = folder.path.glob("logs/*/job.yaml")
+    assert "has masked env.HF_TOKEN;" in folder.spawn("run", str(job), "env.DB_PASSWORD=x").err
 
 
 def test_ended_runs_are_listed_with_their_logs(folder):

@@ -78,3 +78,14 @@ def test_nothing_outlives_a_sweep_that_is_killed(folder, four_gpus):
         run.until("] training", 2)
         run.process.kill()
         assert wait_for(lambda: not run.processes(), seconds=20)
+
+
+def test_a_signal_while_a_failed_job_stops_ends_the_sweep(folder):
+    stays = "trap 'echo saving' TERM; touch up; while :; do sleep 0.1; done"
+    fails = "until test -e up; do sleep 0.1; done; exit 3"
+    command = f"if test $NODE_RANK = 0; then {stays}; else {fails}; fi"
+    folder.job(framework="custom", nodes=2, command=command, sweep={"env.N": [1, 2]})
+    with LiveRun(folder, "job.yaml") as run:
+        run.until("] saving")
+        run.process.terminate()
+        assert (run.end(), rows(run.output)[1][1]) == (143, "not started")

@@ -119,6 +119,41 @@ def test_the_leads_bar_redraws_under_the_others_lines(folder):
     assert log(folder, "node-0") == b"bar 0: 100%\n"
 
 
+DISPLAY = """
+from rich.live import Live
+if rank == 1:
+    wait_for("drawn"); print("a warning"); sys.exit()
+with Live(auto_refresh=False) as live:
+    for epoch in range(1, 6):
+        live.update(f"epoch {epoch}\\nloss {9 - epoch}\\nrate {epoch}0", refresh=True)
+        if epoch == 3:
+            wait_for("go")
+"""
+
+
+def test_a_display_of_several_lines_stays_under_the_others_lines(folder):
+    program(folder, DISPLAY)
+    with run_on_a_terminal() as run:
+        run.until("rate 30")
+        folder.write({"drawn": ""})
+        run.until("a warning")
+        folder.write({"go": ""})
+        assert run.end() == 0
+        assert run.lines[1:5] == ["[node 1] a warning", "epoch 5", "loss 4", "rate 50"]
+    assert log(folder, "node-0").endswith(b"\nepoch 5\nloss 4\nrate 50\n")
+
+
+def test_a_debugger_comes_before_what_only_looks_like_a_question(folder):
+    text = "if rank:\n    print('Loading: ', end='', flush=True); wait_for('end'); sys.exit()\n"
+    program(folder, text + "wait_for('go')\nbreakpoint()\nopen('end', 'w')")
+    with run_on_a_terminal() as run:
+        run.until("Loading:")
+        folder.write({"go": ""})
+        run.until("(Pdb)")
+        run.type("c\r")
+        assert run.end() == 0
+
+
 def test_one_node_is_shown_alone(folder):
     program(folder, BARS)
     folder.write({"half": "", "whole": ""})
@@ -133,7 +168,8 @@ def test_one_node_is_shown_alone(folder):
 
 SAVES = """
 def save(why):
-    time.sleep(0.3)
+    time.sleep(0.5)
+    print("saving", flush=True)
     with open(f"saved-{rank}", "a") as file:
         file.write(why)
     sys.exit(0)
@@ -148,17 +184,41 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.parametrize(
-    ("framework", "command"),
-    [("pytorch", "python train.py"), ("custom", "python train.py | cat; touch went-on")],
+    ("framework", "command", "words"),
+    [
+        ("pytorch", "python train.py", []),
+        ("custom", "python train.py | cat; touch went-on", []),
+        ("custom", "python train.py", ["--as", "k8s"]),
+    ],
 )
-def test_after_ctrl_c_both_kinds_of_program_save(folder, framework, command):
+def test_after_ctrl_c_both_kinds_of_program_save(folder, framework, command, words):
     program(folder, SAVES, framework, command=command, env={"HANDLES": "TK"})
-    with run_on_a_terminal() as run:
+    with run_on_a_terminal(*words) as run:
         run.until("training", 2)
         run.type(CTRL_C)
         assert run.end() == 130
     saved = [(folder / f"saved-{rank}").read_text() for rank in (0, 1)]
     assert (saved, (folder / "went-on").exists()) == (["SIGTERM", "KeyboardInterrupt"], False)
+
+
+@pytest.mark.parametrize(
+    ("before", "handles", "why"),
+    [
+        ("breakpoint()", "K", "KeyboardInterrupt"),
+        ("import pdb; pdb.set_trace()", "K", "KeyboardInterrupt"),
+        ("if os.fork():\n    try: os.wait()\n    finally: os.wait()", "T", "SIGTERM"),
+    ],
+)
+def test_it_saves_after_a_debugger_and_as_a_child(folder, before, handles, why):
+    program(folder, before + SAVES, nodes=1, env={"HANDLES": handles})
+    with run_on_a_terminal() as run:
+        if handles == "K":
+            run.until("(Pdb)")
+            run.type("c\r")
+        run.until("training")
+        run.type(CTRL_C)
+        assert run.end() == 130
+    assert (folder / "saved-0").read_text() == why
 
 
 HANGS = """

@@ -30,9 +30,8 @@ def completions(words: Sequence[str]) -> list[str]:
     with_value = {
         flag for each in parser._actions if each.nargs != 0 for flag in each.option_strings
     }
-    jobs = [
-        w for w in map(os.path.expanduser, before) if w.endswith(SUFFIXES) and os.path.isfile(w)
-    ]
+    paths = (os.path.expanduser(each.strip("'\"").replace("\\", "")) for each in before)
+    jobs = [w for w in paths if w.endswith(SUFFIXES) and os.path.isfile(w)]
     takes_overrides = any(action.dest == "words" for action in parser._actions)
     word = joined + last
     if not (jobs and takes_overrides and (word or name in _OF_ONE_JOB)):

@@ -28,7 +28,7 @@ from dcompile.runner.fit import shape
 from dcompile.runner.hardware import detect
 from dcompile.runner.prepare import Prepared, RunRequest
 from dcompile.runner.record import Record
-from dcompile.runner.recorded_job import recorded_job
+from dcompile.runner.recorded_job import masked_keys, recorded_job
 from dcompile.runner.run import LocalRun
 from dcompile.runner.supervisor import Supervisor
 from dcompile.runner.task import AttemptContext, CannotRun
@@ -117,6 +117,8 @@ def _run(args: argparse.Namespace, prepared: Prepared, is_shared: bool = False) 
     opening = f"{doing} as {shape(job)}{instead}"
     for note in prepared.notes:
         say(note)
+    if keys := masked_keys(prepared.loaded):
+        say(f"warning: the record has masked {printable(listing(keys, 'and'))}; add an override")
     for secret in job.secrets:
         if secret.variable not in os.environ:
             say(f"warning: the secret {secret.variable} is not in the environment")

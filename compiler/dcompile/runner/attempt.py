@@ -28,6 +28,7 @@ class Ending(NamedTuple):
     failed: bool = False  # the job itself failed, so a restart may help
     excess: Excess | None = None
     last_line: str = ""  # of the process that failed
+    signal: int | None = None  # the first that the run was sent
 
 
 class Attempt:

@@ -3,81 +3,130 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass, field
 
 _TOKEN = re.compile(
     rb"\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\a\x1b\n]{0,4096}(?:\a|\x1b\\)|\x1b[ -/]*[0-Z\\^-~]"
     rb"|[\x00-\x08\x0a-\x1f\x7f]"
 )
 _CUT_OFF = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*|\][^\a\x1b\n]{0,4096}\x1b?|[ -/]*)\Z")
-_NOT_WORDS = re.compile(rb"[^A-Za-z]+")
 _LONGEST_LINE = 2**16
 _ROWS = 200
+
+
+@dataclass
+class _Row:
+    text: bytearray = field(default_factory=bytearray)
+    given: bytes | None = None  # the text that was last returned for it
 
 
 class PlainText:
     """The lines of one stream, without escape sequences, and each as it was drawn last.
 
-    A display of several lines moves the cursor up to draw them again. Those are given only once.
+    A display of several lines moves the cursor up to draw them again. From then on its rows are
+    held back, until the cursor leaves them behind.
     """
 
     def __init__(self) -> None:
-        self.line = bytearray()  # the unfinished one
-        self.is_redrawn = False  # whether the cursor has returned to that line's start
+        self.is_redrawn = False  # whether the cursor has returned to its row's start
         self._at_start = False
         self._held = b""
-        # The letters of the rows above the cursor, and of those that it has moved up from.
-        self._above: list[bytes] = []
-        self._below: list[bytes] = []
+        self._rows = [_Row()]
+        self._at = 0
+        # The first and the last row of a display, while there is one.
+        self._top: int | None = None
+        self._bottom = 0
+        self._has_moved_up = False
+        self._lines: list[bytes] = []
+
+    @property
+    def line(self) -> bytearray:
+        """Return the row that the cursor is in."""
+        return self._rows[self._at].text
+
+    @property
+    def display(self) -> tuple[list[bytes], list[bytes]]:
+        """Return the rows of a display above the cursor's, and those below it."""
+        top = self._at if self._top is None or self._has_moved_up else self._top
+        above, below = self._rows[top : self._at], self._rows[self._at + 1 :]
+        return [bytes(row.text) for row in above], [bytes(row.text) for row in below]
 
     def feed(self, data: bytes) -> list[bytes]:
         """Return the lines that `data` completes. Empty `data` ends the stream."""
         text, self._held = self._held + data, b""
         if cut := _CUT_OFF.search(text, max(0, len(text) - 4200)):
             text, self._held = text[: cut.start()], cut[0]
-        lines: list[bytes] = []
         end = 0
         for token in _TOKEN.finditer(text):
             self._write(text[end : token.start()])
             end = token.end()
-            if token[0] == b"\n":
-                lines += self._finish()
-            elif token[0] == b"\r" or token[2] == b"G":
-                self._at_start = self.is_redrawn = True
-            elif token[0] == b"\b":
-                self._erase_a_character()
-            elif token[2] in (b"A", b"F"):
-                self._move_up(int(token[1][:4]) if token[1].isdigit() else 1)
-            elif token[2] == b"K" and (self._at_start or token[1] == b"2"):
-                self.line.clear()
+            self._control(token)
         self._write(text[end:])
-        if (not data and self.line.strip()) or len(self.line) > _LONGEST_LINE:
-            lines += self._finish()
+        if len(self.line) > _LONGEST_LINE:
+            self._next_row()
+        is_past = self._at > self._bottom + (_ROWS if self.line else 0)
+        if not data:
+            self._top = self._at if self._top is None else self._top
+            self._give_up_to(len(self._rows), blank_too=False)
+        elif self._top is not None and is_past:
+            self._give_up_to(self._at)
+            self._top = None
+        if self._top is None and (old := self._at - _ROWS) > 0:
+            self._rows, self._at = self._rows[old:], _ROWS
+        lines, self._lines = self._lines, []
         return lines
 
-    def _write(self, text: bytes) -> None:
-        if text and self._at_start:
+    def _control(self, token: re.Match[bytes]) -> None:
+        count = min(int(token[1][:4]), _ROWS) if token[1] and token[1].isdigit() else 1
+        if token[0] == b"\n":
+            self._next_row()
+        elif token[0] == b"\r" or token[2] == b"G":
+            self._at_start = self.is_redrawn = True
+        elif token[0] == b"\b":
+            while self.line and self.line.pop() & 0xC0 == 0x80:  # a later byte of a character
+                pass
+        elif token[2] in (b"A", b"F"):
+            self._top = self._at if self._top is None else self._top
+            self._bottom, self._has_moved_up = len(self._rows) - 1, True
+            self._at, self._at_start = max(0, self._at - count), True
+        elif token[2] in (b"B", b"E"):
+            self._settle()
+            self._at, self._at_start = min(self._at + count, len(self._rows) - 1), True
+        elif token[2] in (b"K", b"J") and (self._at_start or token[1] == b"2"):
             self.line.clear()
-        self._at_start &= not text
-        self.line += text
 
-    def _erase_a_character(self) -> None:
-        while self.line and self.line.pop() & 0xC0 == 0x80:  # the later bytes of one in UTF-8
-            pass
+    def _write(self, text: bytes) -> None:
+        if text:
+            self._settle()
+            if self._at_start:
+                self.line.clear()
+            self._at_start = False
+            self.line.extend(text)
 
-    def _move_up(self, rows: int) -> None:
-        self.line.clear()
-        for _ in range(min(rows, len(self._above))):
-            self._below.append(self._above.pop())
+    def _settle(self) -> None:
+        """Once the cursor has stopped moving up, the rows above it are no part of the display."""
+        if self._has_moved_up:
+            self._give_up_to(self._at)
+            self._top, self._has_moved_up = self._at, False
 
-    def _finish(self) -> list[bytes]:
-        line, letters = bytes(self.line), _NOT_WORDS.sub(b"", self.line[:200])
-        before = self._below.pop() if self._below else None
-        is_repeated = before is not None and (before == letters or not line.strip())
-        self._above.append(before if before and is_repeated else letters)
-        del self._above[:-_ROWS]
-        self.line.clear()
-        self._at_start = self.is_redrawn = False
-        return [] if is_repeated else [line + b"\n"]
+    def _next_row(self) -> None:
+        self._settle()
+        if self._top is None:
+            self._give(self._rows[self._at])
+        self._at += 1
+        self._rows += [_Row()] * (self._at == len(self._rows))
+        self._at_start, self.is_redrawn = True, False
+
+    def _give_up_to(self, end: int, blank_too: bool = True) -> None:
+        for row in self._rows[self._top : end]:
+            if bytes(row.text) != row.given and (
+                row.text.strip() or (blank_too and row.given is None)
+            ):
+                self._give(row)
+
+    def _give(self, row: _Row) -> None:
+        row.given = bytes(row.text)
+        self._lines.append(row.given + b"\n")
 
 
 def last_line(data: bytes) -> str:

@@ -12,7 +12,7 @@ from dcompile.config.command_line import CommandLine
 from dcompile.config.load import Loaded
 from dcompile.config.yaml.nodes import Node
 from dcompile.diagnostics.credentials import masked
-from dcompile.diagnostics.problems import Key
+from dcompile.diagnostics.problems import Key, dotted
 from dcompile.job import Job
 from dcompile.values.paths import as_text
 
@@ -38,6 +38,13 @@ def recorded_job(loaded: Loaded) -> str:
         root = _with(root, key, node)
     text = yaml.serialize(_as_yaml(root, composed.secrets), allow_unicode=True, width=2**20)
     return _HEADER + str(text)
+
+
+def masked_keys(loaded: Loaded) -> list[str]:
+    """Return the keys of a recorded job whose values are still masked."""
+    root = loaded.composed.root
+    leaves = root.leaves() if root.place.source.text.startswith(_HEADER) else ()
+    return [dotted(key) for key, node in leaves if "****" in str(node.value)]
 
 
 def _paths(job: Job, root: Node) -> Iterator[tuple[Key, object]]:

@@ -94,7 +94,10 @@ class LocalRun:
         lacking = f", but {listing(sorted(cut), 'and')} could not be written whole" if cut else ""
         self.say(f"the logs are in {self.record.folder}{lacking}")
         self.record.event("end", message, status=ending.status)
-        return ending._replace(last_line=ending.last_line or self.supervisor.display.last_line())
+        last_line = ending.last_line or self.supervisor.display.last_line()
+        return ending._replace(
+            last_line=last_line, signal=next(iter(self.supervisor.signals), None)
+        )
 
     def set_up(self) -> Ending | None:
         """Run `setup` once for all nodes, and return an Ending if the run ends there.

@@ -19,7 +19,7 @@ from typing import Any
 
 from dcompile.runner import monitor, stacks
 from dcompile.runner.display import Display
-from dcompile.runner.interrupt import interrupt
+from dcompile.runner.interrupt import Interrupt
 from dcompile.runner.process import NodeProcess, Process
 from dcompile.runner.task import Task
 
@@ -137,18 +137,21 @@ class Supervisor:
     ) -> None:
         """Send SIGTERM, and wait until they end, `grace` seconds pass or another Ctrl-C comes."""
         deadline, signals = time.monotonic() + grace, len(self.signals)
-        interrupted: dict[Process, bool] = {}
+        interrupted: dict[Process, Interrupt] = {}
         while time.monotonic() < deadline and len(self.signals) == signals:
             live = [process for process in processes() if process.status is None]
             if not live:
                 return
             for process in live:
                 is_debugged = self.display.is_in_a_debugger(process)
-                if by_ctrl_c and process not in interrupted:
-                    is_server = isinstance(process, NodeProcess) and not process.decides
-                    interrupted[process] = not (is_server or is_debugged) and interrupt(process)
+                is_server = isinstance(process, NodeProcess) and not process.decides
+                if by_ctrl_c and not (process in interrupted or is_server or is_debugged):
+                    interrupted[process] = Interrupt(process)
                 # A debugger catches KeyboardInterrupt, and would wait for its next command.
-                if not interrupted.get(process) or is_debugged:
+                if (
+                    not (process in interrupted and interrupted[process].is_pending())
+                    or is_debugged
+                ):
                     process.order(monitor.TERMINATE)
             self.tick(stopping=True)
 

@@ -17,7 +17,6 @@ from typing import NamedTuple
 from dcompile.runner.attempt import Ending
 from dcompile.runner.hardware import Hardware
 from dcompile.runner.prepare import RunRequest
-from dcompile.runner.record import INTERRUPTED
 from dcompile.runner.supervisor import STOP_SIGNALS, should_handle
 
 
@@ -59,6 +58,8 @@ class Sweep:
     def run(self) -> None:
         numbers = filter(should_handle, (*STOP_SIGNALS, signal.SIGQUIT))
         handlers = {number: signal.signal(number, self._on_signal) for number in numbers}
+        if self.is_side_by_side:
+            handlers[signal.SIGTSTP] = signal.signal(signal.SIGTSTP, self._suspend)
         try:
             self._side_by_side() if self.is_side_by_side else self._in_turn()
         finally:
@@ -71,6 +72,13 @@ class Sweep:
         for child in self._running.values():
             child.send(number)
 
+    def _suspend(self, number: int, frame: object) -> None:
+        for child in self._running.values():
+            child.send(signal.SIGSTOP)
+        signal.raise_signal(signal.SIGSTOP)
+        for child in self._running.values():
+            child.send(signal.SIGCONT)
+
     def _in_turn(self) -> None:
         for index, point in enumerate(self.points):
             if self.signal:
@@ -78,8 +86,7 @@ class Sweep:
             began = time.monotonic()
             ending = self._run(point.request, False)
             self.outcomes[index] = Outcome(ending, time.monotonic() - began)
-            if ending.message.startswith(INTERRUPTED):  # the run has had the signal to itself
-                self.signal = ending.status - 128
+            self.signal = self.signal or ending.signal  # a run has the signals to itself
 
     def _side_by_side(self) -> None:
         for index, point in enumerate(self.points):

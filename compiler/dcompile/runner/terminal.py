@@ -59,9 +59,12 @@ class _Session(PlainStream):
 
     @property
     def redrawn(self) -> bytes:
-        """Return what draws the unfinished line again."""
-        if _MOVES_UP.search(self.drawing):
-            return b""
+        """Return what draws the unfinished line again, or the lead's display without colour."""
+        above, below = self.text.display if self.process.leads else ([], [])
+        if above or below or _MOVES_UP.search(self.drawing):
+            line = bytes(self.text.line)
+            back = b"\x1b[%dA\r%b" % (len(below), line) if below else b""
+            return b"\n".join([*above, line, *below]) + back
         is_bar = self.text.is_redrawn and not self.is_in_a_debugger
         line = self.drawing.rstrip(b"\r").rpartition(b"\r")[2] if is_bar else self.drawing
         return line if self.process.leads or not line else self._prefix + line
@@ -115,15 +118,22 @@ class Terminal(Display):
             self._type(b"" if isinstance(process, NodeProcess) else typed)
         stdin = os.dup(session.theirs) if os.isatty(0) else os.open(os.devnull, os.O_RDWR)
         env = {monitor.TERMINAL: "lead" if process.leads else "other"} if os.isatty(0) else {}
+        # A pager, as for `git log` in setup, would wait for a key.
+        env |= {"PAGER": "cat", "GIT_PAGER": "cat"}
         return Connection([stdin, session.theirs, os.dup(session.theirs)], env)
 
     def poll(self) -> list[int]:
         self._follow_the_size()
-        if not (self._focus and self._focus.is_asking):
-            sessions = sorted(self._sessions.values(), key=lambda each: not each.process.leads)
-            if asking := next((each for each in sessions if each.shows_a_prompt), None):
-                asking.is_asking, self._focus = True, asking
-                self._draw(asking)
+        # A question is only guessed, so a debugger comes first.
+        waiting = [
+            each for each in self._sessions.values() if each.is_asking or each.shows_a_prompt
+        ]
+        waiting.sort(key=lambda s: (not s.is_in_a_debugger, not s.is_asking, not s.process.leads))
+        if waiting and not (waiting[0].is_asking and waiting[0] is self._focus):
+            for each in waiting:
+                each.is_asking = each is waiting[0]
+            self._focus = waiting[0]
+            self._draw(self._focus)
         self._type(self._keyboard.read(1024 if self._focus else 0))
         return [0] if self._focus and self._keyboard.is_ours else []
 
@@ -160,7 +170,9 @@ class Terminal(Display):
 
     def _erased(self) -> bytes:
         drawn, self._drawn = self._drawn, None
-        return _ERASE if drawn and self._is_mid_line else b""
+        above, below = drawn.text.display if drawn and drawn.process.leads else ([], [])
+        is_open = drawn and (self._is_mid_line or above or below)
+        return b"\x1b[A" * len(above) + _ERASE if is_open else b""
 
     def _close(self, session: _Session, labelled: bytes) -> None:
         if self._drawn is session:
@@ -177,7 +189,10 @@ class Terminal(Display):
     def _reset_modes(self) -> None:
         usual = {mode: b"h" if mode == b"25" else b"l" for mode in self._modes}
         changed = [mode for mode in usual if self._modes[mode] != usual[mode]]
-        self._write(b"".join(b"\x1b[?%b%b" % (mode, usual[mode]) for mode in changed))
+        self.console.out.write(
+            b"".join(b"\x1b[?%b%b" % (m, usual[m]) for m in changed) + b"\x1b[0m"
+        )
+        self._modes.clear()
 
     def _write(self, data: bytes) -> None:
         self._is_mid_line = not data.endswith(b"\n") if data else self._is_mid_line
