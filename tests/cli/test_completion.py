@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from tests.support.folder import active_environment
 from tests.support.interface import COMMANDS
 from tests.support.matrix import TARGETS
 
@@ -24,7 +25,10 @@ def offered(folder):
 
     def ask(line):
         done = subprocess.run(
-            ["bash", "-c", ASK, "bash", *line.split(" ")], capture_output=True, text=True
+            ["bash", "-c", ASK, "bash", *line.split(" ")],
+            capture_output=True,
+            text=True,
+            env=active_environment(),
         )
         assert (done.returncode, done.stderr) == (0, "")
         return set(filter(None, done.stdout.splitlines()))
