@@ -23,6 +23,12 @@ def pytest_configure(config):
     config.stash[_CLUSTER] = stack.enter_context(reserved_cluster())
 
 
+@pytest.fixture(autouse=True)
+def patient_ray(monkeypatch):
+    """A worker of Ray waits 40 s for its head, which may take longer beside other tests."""
+    monkeypatch.setenv("RAY_NUM_REDIS_GET_RETRIES", "150")
+
+
 @pytest.fixture
 def cluster(pytestconfig, folder, monkeypatch):
     """A new namespace of the real cluster, in which `kubectl` and `dcompile` now work."""

@@ -186,6 +186,7 @@ def test_ray_has_both_nodes_and_only_their_share_of_the_cpus(folder):
         command=["python", "-c", program],
         nodes=2,
         setup="module load ray",
+        env={"RAY_NUM_REDIS_GET_RETRIES": 150},
     )
     left = "$(ip netns pids gpu01 | xargs ps -o comm= -p | grep -x raylet)"
     wait = f'for _ in {{1..150}}; do [ -n "{left}" ] || exit 0; sleep 0.2; done; exit 1'

@@ -98,7 +98,11 @@ def _count_restarts() -> None:
 
 
 def _start(command: list[str], streams: list[int]) -> int:
-    child = os.fork()
+    # Until the child has dropped this process's handler, a SIGTERM must wait, or it would be lost.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    if not (child := os.fork()):
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     if child:
         return child
     try:

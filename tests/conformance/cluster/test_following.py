@@ -54,7 +54,7 @@ def test_logs_go_on_through_a_restart(cluster, folder):
     zero, one = ([f"[node {n}] first try", f"[node {n}] last try"] for n in (0, 1))
 
     def tries(text):
-        return [line for line in text.splitlines() if "] dcompile: " not in line]
+        return [line for line in text.splitlines() if line.endswith(" try")]
 
     assert sorted(tries(out)) == zero + one
     assert sorted(tries(folder.cli("logs", "demo").out)) == zero + one
