@@ -50,9 +50,10 @@ def _of_a_run(run: RunFolder, node: int | None, follow: bool) -> int:
     def show(lines: bytes) -> None:
         print(lines.decode(errors="replace"), end="", flush=True)
 
-    if node is not None and run.nodes is None:
+    nodes = run.nodes()
+    if node is not None and nodes is None:
         raise UsageError(f"{run.id} has not recorded its nodes; its logs are in {run.path}")
-    if started := [index for indexes in (run.nodes or {}).values() for index in indexes]:
+    if started := [index for indexes in (nodes or {}).values() for index in indexes]:
         check_node(None if run.live else node, max(started) + 1, run.id)
     run.print_logs(show, node, follow)
     if not follow:

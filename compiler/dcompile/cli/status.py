@@ -15,7 +15,7 @@ from dcompile.remote.records import Record
 from dcompile.remote.track import status_of
 from dcompile.runner.console import say
 from dcompile.runner.control import Message
-from dcompile.runner.history import RunFolder, all_runs
+from dcompile.runner.history import RunFolder, all_runs, live_folders
 
 EXAMPLE = "dcompile status --all"
 
@@ -39,9 +39,9 @@ def run(args: argparse.Namespace) -> int:
         row = _row(named(args.id))
         print(json.dumps(row, indent=2)) if as_json else _print(_FIELDS, [row])
         return 0
-    local = all_runs()
+    local = all_runs() if args.all else live_folders()
     runs = [each for each in local if each.live]
-    others = [_row(each) for each in local if args.all and not each.live]
+    others = [_row(each) for each in local if not each.live]
     with ThreadPoolExecutor(8) as pool:
         others += pool.map(_row, records.load_all(say) if args.all else ())
     if as_json:

@@ -118,7 +118,7 @@ class View:
 
     def _own(self, wanted: Condition) -> Value:
         job, stated = self.job, self._stated(wanted.key)
-        is_absence = wanted.stated.plain and wanted.stated.as_yaml() is False
+        is_absence = wanted.switch is False
         if (found := self._in_effect.get(wanted.name)) and (found.by or not is_absence):
             return stated._replace(node=self._text(found.value), key=found.by or stated.key)
         # A pinned machine or the hosts may decide these, and a range counts at its largest.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -153,19 +152,13 @@ def _work(units: Sequence[Unit]) -> list[Result]:
 
 def _start_worker(batch: Batch) -> None:
     import signal
-    import threading
+
+    from dcompile.values.forks import end_with
 
     global _batch
     _batch = batch
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends the workers
-    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
-
-
-def _end_with(parent: int) -> None:
-    """Exit when the parent process is gone, or this worker would wait for work for ever."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os._exit(1)
+    end_with(os.getppid())  # or it would wait for work for ever
 
 
 def _in_parallel(batch: Batch, chunks: Sequence[Sequence[Unit]]) -> Iterator[list[Result]]:

@@ -56,14 +56,12 @@ def changes(results: Sequence[Result], base: Revision) -> list[Change]:
         was = before.get(folder)
         files = {n: texts[f"{was}/{n}"].decode(errors="replace") for n in old[was]} if was else {}
         own = list(_of_a_job(folder, files, result.files[target], result.usage[target]))
-        is_moved = was and was != folder and _flat(folder) not in (was, folder)
-        found += _moved(own, folder, was, result.usage[target]) if was and is_moved else own
+        if was and was != folder and _flat(folder) not in (was, folder):
+            own = _moved(own, folder, was, result.usage[target])
+        found += own
     found += (_removal(folder) for folder in old.keys() - set(before.values()))
-    named = Counter(
-        (name.partition("/")[0], name.rpartition("/")[2])
-        for name in {*jobs, *old.keys() - set(before.values())}
-    )
-    found = [c._replace(name=c.folder) if named[c.target, c.name] > 1 else c for c in found]
+    named = Counter(map(_flat, {*jobs, *old.keys() - set(before.values())}))
+    found = [c._replace(name=c.folder) if named[f"{c.target}/{c.name}"] > 1 else c for c in found]
     return sorted(found, key=lambda each: (each.target, each.folder, each.action != "start"))
 
 

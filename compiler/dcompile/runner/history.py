@@ -8,7 +8,6 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +30,6 @@ class RunFolder:
         self.name = str(self.live.get("name", name))
         self.id: str = self.live.get("id", f"{name}-{pid}")
 
-    @cached_property
     def nodes(self) -> dict[str, list[int]] | None:
         """Return each process's nodes, by its label. A run of version 1 has not recorded them."""
         try:
@@ -79,10 +77,11 @@ class RunFolder:
         streams: dict[Path, tuple[Stream, int]] = {}
 
         def read_on() -> None:
-            vars(self).pop("nodes", None)
-            for path in sorted(self.path.glob("*.log"), key=_in_order):
+            paths = sorted(self.path.glob("*.log"), key=_in_order)
+            nodes = self.nodes() or {}  # second, since a process is recorded before it logs
+            for path in paths:
                 label = path.stem.replace("-", " ")
-                if node is None or node in (self.nodes or {}).get(label, ()):
+                if node is None or node in nodes.get(label, ()):
                     stream, at = streams.get(path) or (Stream(label, show, lambda data: None), 0)
                     with path.open("rb") as file:
                         file.seek(at)
@@ -102,9 +101,13 @@ def _in_order(path: Path) -> tuple[bool, str, int, str]:
     return path.stem != "setup", kind, len(number), number
 
 
+def live_folders() -> list[RunFolder]:
+    return [RunFolder(Path(status["logs"]), path, status) for path, status in live_runs()]
+
+
 def all_runs() -> list[RunFolder]:
     """Return the runs that have a folder, the oldest first, and the live ones last."""
-    live = [RunFolder(Path(status["logs"]), path, status) for path, status in live_runs()]
+    live = live_folders()
     names = os.listdir(runs_folder()) if os.path.isdir(runs_folder()) else []
     paths = (runs_folder() / name for name in {*names} - {each.path.name for each in live})
     ended = [RunFolder(path.resolve()) for path in paths if (path / EVENTS).is_file()]

@@ -6,7 +6,6 @@ import contextlib
 import multiprocessing
 import os
 import signal
-import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from dcompile.runner.attempt import Ending
 from dcompile.runner.hardware import Hardware
 from dcompile.runner.prepare import RunRequest
 from dcompile.runner.supervisor import STOP_SIGNALS, should_handle
+from dcompile.values.forks import end_with
 
 
 class Point(NamedTuple):
@@ -123,7 +123,7 @@ class Sweep:
         for number in filter(should_handle, STOP_SIGNALS):
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-        threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+        end_with(parent)  # its monitors then kill all that they have started
         answer.send(self._run(request, True))
 
     def _collect(self) -> None:
@@ -149,10 +149,3 @@ class _Child(NamedTuple):
         with contextlib.suppress(ProcessLookupError):
             if self.process.pid:
                 os.kill(self.process.pid, number)
-
-
-def _end_with(parent: int) -> None:
-    """Exit when the sweep is killed. The monitors then kill all that they have started."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)

@@ -54,10 +54,16 @@ class Condition:
     schema: Schema
     stated: Node
 
+    @cached_property
+    def switch(self) -> bool | None:
+        """Return the condition if it is `true` or `false`, and otherwise None."""
+        value = self.stated.as_yaml() if self.stated.plain else None
+        return value if isinstance(value, bool) else None
+
     def holds(self, value: Node | None) -> bool:
         """Return whether the job's value meets this. None is a key that is not set."""
         wanted = self.stated
-        if isinstance(switch := wanted.as_yaml() if wanted.plain else None, bool):
+        if (switch := self.switch) is not None:
             is_on = value is not None and SWITCH.get(str(value.value).lower(), True)
             if value and self.schema.get("format") == "gpu":
                 return (value.value != "0") == switch
@@ -172,8 +178,7 @@ def condition(name: str, stated: Node) -> Condition:
         raise _invalid(stated, f"{name} is never a list", "for a choice, write {enum: [...]}")
     if isinstance(stated.value, dict):
         _check_schema(found)
-    is_switch = stated.plain and isinstance(stated.as_yaml(), bool)
-    for each in () if is_switch else (stated, *found.choices):
+    for each in (stated, *found.choices) if found.switch is None else ():
         try:
             if isinstance(each.value, str):
                 meaning = found.meaning(each.value)
