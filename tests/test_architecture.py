@@ -119,17 +119,19 @@ def test_a_new_framework_gets_its_peers_and_its_own_process_count(folder, copy):
         text = text or (folder / "out/hostfile/demo/launch.sh").read_text()
         assert (status, "DCOMPILE_PEERS" in text) == (0, True), line
     assert (folder / "out/hostfile/demo/hostfile").read_text().endswith("h1 slots=1\nh2 slots=1\n")
-    assert "[unsupported]" in copy.run("job.yaml --target vertex resources.gpu=0").err
+    assert "[unsupported]" in copy.run("job.yaml --target k8s k8s.kind=trainjob").err
     assert "export DCOMPILE_PEERS=" in copy.run("run job.yaml --dry-run").out
 
 
-def test_no_target_asks_for_a_frameworks_name():
+def test_no_target_asks_for_a_frameworks_name_or_for_services():
     writers = [
         p for p in (ROOT / "compiler/dcompile/targets").rglob("*.py") if "/read" not in str(p)
     ]
     files = [*writers, *(ROOT / "templates").rglob("*.j2")]
     assert len(files) > 50
-    assert [path.name for path in files if re.search(r"\.framework\b", path.read_text())] == []
+    assert [
+        path.name for path in files if re.search(r"\.(framework|services?)\b", path.read_text())
+    ] == []
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dcompile.diagnostics.positions import Place
-from dcompile.diagnostics.problems import Key
+from dcompile.diagnostics.problems import Key, dotted
 from dcompile.values.accelerators import Accelerator
 from dcompile.values.paths import as_text
 
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from dcompile.snapshot import Snapshot
 
 GPU: Key = ("resources", "gpu")
+TPU: Key = ("resources", "tpu")
+# The framework in a service's view of the job.
+SERVICE = "service"
 # The keys of a job that a target's section may set again.
 TARGET_OVERRIDES = ("image", "command", "args", "env", "setup")
 
@@ -87,6 +90,27 @@ class Purpose(Enum):
     TRAINS = "trains"
     SERVES = "serves"  # runs until the job ends, as a parameter server does
     LAUNCHES = "launches"  # starts the work on other nodes, as Ray's head and mpirun do
+    ASSISTS = "assists"  # runs until the job ends, outside the framework's group, as a service does
+
+
+class Service(NamedTuple):
+    """A server that the other nodes wait for. Its node is the group with the name `role`."""
+
+    name: str
+    port: int
+    start_timeout: int  # in seconds; 0 if nothing is to wait for it
+
+    @property
+    def role(self) -> str:
+        return "svc-" + self.name.replace("_", "-")
+
+    @property
+    def variable(self) -> str:
+        return self.name.upper().replace("-", "_") + "_HOST"
+
+    @property
+    def key(self) -> Key:
+        return "services", self.name
 
 
 class Group(NamedTuple):
@@ -106,6 +130,24 @@ class Group(NamedTuple):
     def framework(self) -> str:
         return self.job.framework
 
+    @property
+    def is_member(self) -> bool:
+        """Return whether the nodes take part in the rendezvous of the job's framework."""
+        return self.purpose is not Purpose.ASSISTS
+
+    @property
+    def service(self) -> Service | None:
+        return next((each for each in self.job.services if each.role == self.role), None)
+
+    @property
+    def key(self) -> Key:
+        """Return the key that states this group, if the job does state it."""
+        return self.service.key if self.service else ("roles", self.role)
+
+    @property
+    def title(self) -> str:
+        return f"service {self.service.name}" if self.service else self.role
+
 
 @dataclass(frozen=True)
 class Resources:
@@ -121,6 +163,14 @@ class Resources:
     @property
     def gpus(self) -> int:
         return self.accelerator.gpus if self.accelerator else 0
+
+    @property
+    def gpu_model(self) -> str | None:
+        return self.accelerator.model if self.accelerator and not self.tpu else None
+
+    @property
+    def tpu(self) -> Accelerator | None:
+        return self.accelerator if self.accelerator and self.accelerator.topology else None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -146,6 +196,7 @@ class Job:
     framework: str = "pytorch"
     nodes: int = 1
     min_nodes: int | None = None  # set only for an elastic range
+    slices: int = 1  # of TPUs, each with an equal share of `nodes`
     nproc_per_node: int | None = None
     resources: Resources = Resources()
     env: Mapping[str, str] = field(default_factory=dict)
@@ -158,7 +209,9 @@ class Job:
     max_restarts: int = 0
     hosts: tuple[Host, ...] = ()
     launcher_args: tuple[str, ...] = ()
+    # The groups that the job states: its roles, and then one for each of `services`.
     roles: Mapping[str, Group] = field(default_factory=dict)
+    services: tuple[Service, ...] = ()
     mounts: tuple[Mount, ...] = ()
     secrets: tuple[Secret, ...] = ()
     # The keys of one target or framework, as its schema describes them.
@@ -203,6 +256,15 @@ class Job:
         return self.nodes + sum(role.replicas for role in others)
 
     @property
+    def member_nodes(self) -> int:
+        """Count the nodes that take part in the framework's rendezvous. They come first."""
+        return self.total_nodes - sum(not role.is_member for role in self.roles.values())
+
+    @property
+    def member_roles(self) -> dict[str, Group]:
+        return {name: role for name, role in self.roles.items() if role.is_member}
+
+    @property
     def has_servers(self) -> bool:
         return any(role.purpose is Purpose.SERVES for role in self.roles.values())
 
@@ -212,7 +274,7 @@ class Job:
         launcher = next((role for role in roles if role.purpose is Purpose.LAUNCHES), None)
         leader = launcher or self.roles.get("chief") or Group("chief", Purpose.TRAINS, 1, self)
         workers = Group("worker", Purpose.TRAINS, self.nodes - (launcher is None), self)
-        servers = (role for role in roles if role.purpose is Purpose.SERVES)
+        servers = (role for role in roles if role.purpose in (Purpose.SERVES, Purpose.ASSISTS))
         groups, first = [], 0
         for group in (leader, workers, *servers):
             # A local run may have shrunk the job since the role was read.
@@ -236,7 +298,8 @@ class Job:
         """Return the dotted key that sets this node's memory."""
         group = next(each for each in reversed(self.groups()) if each.first <= node)
         is_own = group.job.resources.memory != self.resources.memory
-        return f"roles.{group.role}." * is_own + "resources.memory"
+        is_own |= not group.is_member and "resources" in group.stated
+        return f"{dotted(group.key)}." * is_own + "resources.memory"
 
     def everywhere(self, change: Callable[[Job], Job]) -> Job:
         """Return the job with `change` applied to it, and to each role's and target's view."""

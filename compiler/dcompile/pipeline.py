@@ -108,6 +108,7 @@ class Compiler:
         found += shipping.check_requirements(loaded.job) if loaded.job else ()
         if loaded.job and not names:
             found += [*resources.check(loaded.job), *resources.check_gpu_model(loaded.job)]
+            found += resources.check_tpu(loaded.job)
             found += frameworks.framework(loaded.job.framework).check(loaded.job, None)
             found += program.check(loaded.job, None, self.scripts)
             found += policy.check(self._policy(loaded), policy.Subject(loaded.composed, loaded.job))
@@ -260,7 +261,7 @@ def _check_variants(loaded: Loaded, names: Sequence[str]) -> Iterator[Problem]:
     variants = loaded.job.variants if loaded.job else {}
     for name in (name for name in names or variants if name in variants):
         yield from in_section(loaded, name, rules.check_job(variants[name]))
-        for role, group in variants[name].roles.items():
+        for role, group in variants[name].member_roles.items():
             for key in sorted(group.stated & {"image", "command", "args"}):
                 # Two mappings of args merge.
                 nodes = [loaded.composed.root.find((*at, key)) for at in ((name,), ("roles", role))]
@@ -277,8 +278,9 @@ def in_section(loaded: Loaded, name: str, problems: Iterable[Problem]) -> Iterat
     for problem in problems:
         key = problem.key
         is_own = key and key[0] in TARGET_OVERRIDES and find((name, *key))
-        is_local = problem.scope == ("local",) and find(("local", *key))
-        yield replace(problem, scope=(name,)) if is_own and not is_local else problem
+        # These two win over the section.
+        is_over = problem.scope[:1] in (("local",), ("services",)) and find((*problem.scope, *key))
+        yield replace(problem, scope=(name,)) if is_own and not is_over else problem
 
 
 def _has_errors(problems: Iterable[Problem]) -> bool:

@@ -1,7 +1,7 @@
 """Run a pod's command, and agree with the job's other pods on why an attempt has ended.
 
 Usage: watch.py MODE FIRST LEAST MOST GRACE COMMAND... FIRST is added to the pod's index. MODE is
-`all` if every pod must finish, `first` if pod 0 must, and `elastic` if pods may join and leave.
+`all` if every pod must finish, N if the first N must, and `elastic` if pods may join and leave.
 
 Every manifest that uses this program holds it, without comments and docstrings. It has no
 apostrophe, so that it stays readable inside a shell's quotes.
@@ -106,7 +106,7 @@ def verdict(group, waiting, running):
                 return "stop"
         elif word == "done":
             done.add(link)
-            if len(done) == len(group) or (mode == "first" and link is group[0]):
+            if done.issuperset(group[: int(mode)] if mode.isdecimal() else group):
                 return "finish"
         elif word in ("failed", "oom"):
             failed.insert(0 if word == "oom" else len(failed), link)

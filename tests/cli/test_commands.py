@@ -168,7 +168,7 @@ def validator(folder, *flags):
         ),
         ({**BASE, "framework": "PyTorch", "spot": "yes", "max_restarts": "4"}, False, True),
         ({**BASE, "nodez": 2}, False, False),
-        ({**BASE, "framework": "jax"}, False, False),
+        ({**BASE, "framework": "mxnet"}, False, False),
         ({**BASE, "resources": {"memory": 16}}, False, False),
         ({**BASE, "timeout": "soon"}, False, False),
     ],

@@ -142,3 +142,5 @@ shared-output: {severity: warning, job: "args: {lr: 1, output_dir: /ckpt/sft}\ns
 size-mismatch: {severity: warning, job: "nodes: 2\nargs: {trainer.num_nodes: 4}"}
 stack-setting: {severity: warning, job: "setup: conda activate train"}
 policy: {job: "resources: {gpu: 8}\nnodes: 2", files: {dcompile.yaml: "policy: policy.yaml", policy.yaml: "- message: a job uses at most 8 GPUs\n  require: {total.gpus: {maximum: 8}}"}}
+service-address: {severity: warning, job: "services:\n  reward:\n    command: uvicorn reward:app\n    port: 8000"}
+tpu-topology: {job: "framework: jax\nresources: {tpu: 'v6e:3x4'}"}

@@ -190,6 +190,24 @@ def test_the_support_table(folder):
             return "one node" if framework in frameworks_on(place, 1) else "no"
         return "yes" if plan.start is Start.LAUNCHER else "native"
 
+    def beside(place):
+        service = {"command": "serve", "port": 8000}
+        jobs = ({**plain(name, place), "services": {"a": service}} for name in FRAMEWORKS)
+        own = {"a": {**service, "image": "acme/serve:1", "resources": {"cpu": 64}}}
+        has_one = any(compiles(job, place) for job in jobs)
+        has_own = has_one and compiles({**plain("custom", place), "services": own}, place)
+        has_own = has_own and place != "hostfile"  # which ignores both
+        on_tpus = {**plain("jax", place, 4), "resources": {"tpu": "v6e:4x4"}}
+        several = compiles({**on_tpus, "nodes": 8, "slices": 2}, place)
+        return [
+            "own image and resources" if has_own else "one more node" if has_one else "no",
+            "several slices" if several else "one slice" if compiles(on_tpus, place) else "no",
+        ]
+
+    def compiles(job, place):
+        folder.job(**job)
+        return all(each.severity != "error" for each in folder.check(target_of(place)))
+
     def features(place):
         own = next(name for name in FRAMEWORKS if way(name, place))
         folder.job(**{**laden(own, place), "code": ".", "nodes": "2:3"})
@@ -210,6 +228,10 @@ def test_the_support_table(folder):
         table(
             ["Target", *FRAMEWORKS],
             [[f"`{place}`", *(cell(name, place) for name in FRAMEWORKS)] for place in PLACES],
+        ),
+        "Nor does every target have [services](services.md) or [TPUs](tpus.md).\n",
+        table(
+            ["Target", "A service", "TPUs"], [[f"`{place}`", *beside(place)] for place in PLACES]
         ),
         'A "no" below is a warning. Each row is for the first framework that the target runs. On Kubernetes,\n'
         "spot needs `k8s.provider` or a node selector, and on Slurm a partition or a QOS. `code` is\n"

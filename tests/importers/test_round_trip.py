@@ -4,7 +4,7 @@ import difflib
 
 import pytest
 import yaml
-from hypothesis import HealthCheck, Phase, assume, given, settings
+from hypothesis import HealthCheck, Phase, assume, example, given, settings
 from hypothesis import strategies as st
 
 import dcompile
@@ -143,8 +143,13 @@ TEXT = st.lists(st.sampled_from(PIECES), max_size=5).map("".join).map(literally)
 @settings(
     max_examples=80,
     deadline=None,
-    phases=[Phase.generate],
+    phases=[Phase.explicit, Phase.generate],
     suppress_health_check=list(HealthCheck),
+)
+@example(
+    cell=("mpi", "azureml"),
+    nodes=2,
+    more={"workdir": "/a b", "setup": "pip install x", "command": "a; b"},
 )
 @given(
     cell=st.sampled_from([cell for cell in CELLS if cell[1] != "hostfile"]),

@@ -37,6 +37,10 @@ CORRECTIONS = {
     # Ray's head is told the workers' process count.
     "k8s/head-": "NPROC_PER_NODE 8",
 }
+# The program that ends the serving nodes, and the list of peers that it needs. Rehearsals run both.
+FOLLOWING = re.compile(
+    r'(?s)"python3 -c \'",\s+"import os, select.*?PPID\\"",|"DCOMPILE_PEERS=.*?DCOMPILE_PEERS",'
+)
 
 
 @pytest.fixture
@@ -69,6 +73,8 @@ def changes(name, released, today):
     )
     if name == "sagemaker/full/request.json":  # whose script is cut into pieces of one length
         released, today = (re.sub(r'",\n {6}"(?=.{30})', "", text) for text in (released, today))
+    if name.startswith("sagemaker/"):
+        released, today = (FOLLOWING.sub("", text) for text in (released, today))
     old, new = (re.findall(r"[\w.-]+|[^\s\"',{}\\]", text) for text in (released, today))
     matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
     found = [old[a:b] + new[c:d] for tag, a, b, c, d in matcher.get_opcodes() if tag != "equal"]

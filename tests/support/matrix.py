@@ -3,24 +3,24 @@
 from tests.support.folder import SAGEMAKER
 
 YES, ONE, NO = "yes", "one node only", "no"
-FRAMEWORKS = ["pytorch", "deepspeed", "mpi", "tensorflow", "ray", "custom"]
+FRAMEWORKS = ["pytorch", "deepspeed", "mpi", "tensorflow", "ray", "jax", "custom"]
 # What is promised, with a column for each of FRAMEWORKS. It is spelled out here, so that a cell
 # cannot be lost or gained unnoticed. MPI needs a platform that starts ranks on the other nodes, or
 # ssh between them. An operator's kind runs the frameworks whose variables the operator sets.
 SUPPORT = {
-    "vertex":         (YES, YES, ONE, YES, YES, YES),
-    "azureml":        (YES, YES, YES, YES, YES, YES),
-    "hostfile":       (YES, YES, YES, YES, YES, YES),
-    "slurm":          (YES, YES, YES, YES, YES, YES),
-    "sagemaker":      (YES, YES, ONE, YES, YES, YES),
-    "k8s:job":        (YES, YES, ONE, YES, YES, YES),
-    "k8s:jobset":     (YES, YES, ONE, YES, YES, YES),
-    "k8s:pytorchjob": (YES, YES, NO,  NO,  NO,  YES),
-    "k8s:tfjob":      (NO,  NO,  NO,  YES, NO,  NO),
-    "k8s:mpijob":     (NO,  NO,  YES, NO,  NO,  NO),
-    "k8s:rayjob":     (NO,  NO,  NO,  NO,  YES, NO),
-    "k8s:elasticjob": (YES, YES, NO,  NO,  NO,  NO),
-    "k8s:trainjob":   (YES, YES, NO,  NO,  NO,  YES),
+    "vertex":         (YES, YES, ONE, YES, YES, YES, YES),
+    "azureml":        (YES, YES, YES, YES, YES, YES, YES),
+    "hostfile":       (YES, YES, YES, YES, YES, YES, YES),
+    "slurm":          (YES, YES, YES, YES, YES, YES, YES),
+    "sagemaker":      (YES, YES, ONE, YES, YES, YES, YES),
+    "k8s:job":        (YES, YES, ONE, YES, YES, YES, YES),
+    "k8s:jobset":     (YES, YES, ONE, YES, YES, YES, YES),
+    "k8s:pytorchjob": (YES, YES, NO,  NO,  NO,  YES, YES),
+    "k8s:tfjob":      (NO,  NO,  NO,  YES, NO,  NO,  NO),
+    "k8s:mpijob":     (NO,  NO,  YES, NO,  NO,  NO,  NO),
+    "k8s:rayjob":     (NO,  NO,  NO,  NO,  YES, NO,  NO),
+    "k8s:elasticjob": (YES, YES, NO,  NO,  NO,  NO,  NO),
+    "k8s:trainjob":   (YES, YES, NO,  NO,  NO,  YES, YES),
 }  # fmt: skip
 PLACES = list(SUPPORT)
 TARGETS = list(dict.fromkeys(place.partition(":")[0] for place in PLACES))

@@ -121,7 +121,7 @@ def _plan(plan: Plan, secrets: Sequence[str]) -> Iterator[str]:
         if plan.start is Start.DRIVER and spec is not plan.specs[0]:
             continue
         several = spec.group.replicas > 1 and plan.start is not Start.DRIVER
-        who = f"{'each' if several else 'the'} {spec.group.role}"
+        who = f"{'each' if several else 'the'} {spec.group.title}"
         yield f"\n  {who} runs, with {spec.script.shell}:"
         for name, value in spec.env.items():
             yield f"    # {name}={printable(masked(value, secrets))}"
@@ -132,6 +132,9 @@ def _plan(plan: Plan, secrets: Sequence[str]) -> Iterator[str]:
 def _machine(machine: Machine) -> str:
     sizes = [f"{machine.cpus:g} vCPUs", gib_text(machine.memory)] if machine.cpus else ["unknown"]
     sizes += [f"{machine.model}:{machine.gpus}"] if machine.gpus else []
+    sizes += [f"{machine.accelerator.count} {machine.model} chips"] * bool(
+        machine.accelerator.topology
+    )
     sizes += [f"{machine.fabric}:{machine.adapters}"] if machine.fabric else []
     return f"  machine: {machine.name or 'any'} ({', '.join(sizes)})\n  why: {machine.reason}"
 
@@ -155,11 +158,13 @@ def _node_lines(plan: Plan) -> Iterator[str]:
 
 
 def _runs(plan: Plan, group: Group, index: int, ranks: range) -> str:
+    if group.service:
+        return f"[the {group.title}, at ${group.service.variable}:{group.service.port}]"
     if plan.rendezvous is Rendezvous.TF_CONFIG:
         return f"[{group.role} {index}]"
     if plan.rendezvous is Rendezvous.RAY:
         return "[Ray worker]" if group.first else "[Ray head] [the command]"
-    if plan.rendezvous is Rendezvous.NODES:
+    if plan.rendezvous in (Rendezvous.NODES, Rendezvous.TPU):
         return "[the command]"
     shown = ranks if len(ranks) <= _MOST_RANKS else [*ranks[:3], None, ranks[-1]]
     return " ".join("..." if rank is None else f"[rank {rank}]" for rank in shown)

@@ -15,6 +15,7 @@ from dcompile.config.schema.targets import clouds
 from dcompile.config.workspace import Workspace
 from dcompile.diagnostics.problems import BadValue
 from dcompile.diagnostics.wording import choose_from, listing
+from dcompile.machines import tpus
 from dcompile.machines.catalogue import DATE, PROVIDERS, Catalogue, Machine, price_basis
 from dcompile.values import accelerators
 from dcompile.values.units import gib_text
@@ -37,13 +38,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="T",
         help=f"only this cloud: {', '.join(clouds())}; or k8s",
     )
-    parser.add_argument("--gpu", metavar="MODEL", help="only this GPU, such as A100, H100:8 or 0")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--gpu", metavar="MODEL", help="only this GPU, such as A100, H100:8 or 0")
+    kind.add_argument("--tpu", action="store_true", help="the TPUs, with their topologies")
 
 
 def run(args: argparse.Namespace) -> int:
     if args.target not in (None, "k8s", *clouds()):
         choices = listing([*clouds(), "k8s"])
         raise UsageError(f"{args.target} runs on your own machines; use {choices}")
+    if args.tpu:
+        return _list_tpus("gke" if args.target == "k8s" else args.target)
     project = Workspace().project(Path.cwd())
     catalogue = Catalogue(project.machines if project else None)
     names = PROVIDERS if args.target == "k8s" else [args.target] if args.target else clouds()
@@ -55,6 +60,15 @@ def run(args: argparse.Namespace) -> int:
     print_table(("target", "machine", *sizes, "$/hour", "spot", "note"), rows)
     basis = price_basis(machine.priced for each in machines.values() for machine in each)
     print(f"catalogue of {DATE}" + f"; {basis}" * bool(basis), file=sys.stderr)
+    return 0
+
+
+def _list_tpus(cloud: str | None) -> int:
+    hosts = [host for host in tpus.hosts() if cloud in (None, host.cloud)]
+    if not hosts:
+        raise UsageError(f"{cloud} has no TPUs; use vertex or k8s")
+    rows = [(host.cloud, host.model, host.name, ", ".join(host.choices)) for host in hosts]
+    print_table(("target", "TPU", "machine", "topologies"), rows)
     return 0
 
 

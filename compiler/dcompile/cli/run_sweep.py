@@ -49,7 +49,8 @@ def _checked(requests: Sequence[RunRequest], check: Callable[[Prepared], None]) 
         check(prepared)
         found += prepared.warnings
         job = prepared.job
-        points.append(Point(request, job.name, job.swept, sum(map(len, prepared.fit.devices))))
+        gpus = sum(map(len, prepared.fit.devices))
+        points.append(Point(request, job.name, job.swept, gpus, bool(job.services)))
     if len(points) < len(requests):
         raise CompileError(in_order(found))
     report(in_order(found))

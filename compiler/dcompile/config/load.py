@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from dcompile.config import groups
 from dcompile.config.compose.composed import Composed
 from dcompile.config.compose.files import absolute
 from dcompile.config.include import include_deepspeed_config
@@ -17,18 +18,19 @@ from dcompile.config.params import check_params
 from dcompile.config.project import Project
 from dcompile.config.schema import schemas
 from dcompile.config.schema.roles import role_types
-from dcompile.config.schema.targets import pin_keys, target_tables
+from dcompile.config.schema.targets import target_tables
 from dcompile.config.schema.validate import validate
 from dcompile.config.workspace import Workspace
 from dcompile.config.yaml.nodes import Node
 from dcompile.diagnostics import limits
 from dcompile.diagnostics.credentials import masked
 from dcompile.diagnostics.problems import BadValue, Key, Problem
-from dcompile.diagnostics.wording import shown
+from dcompile.diagnostics.wording import counted, shown
 from dcompile.job import (
+    GPU,
     TARGET_OVERRIDES,
+    TPU,
     Arg,
-    Group,
     Host,
     Job,
     Mount,
@@ -36,8 +38,8 @@ from dcompile.job import (
     Requirements,
     Secret,
 )
-from dcompile.values import units
-from dcompile.values.accelerators import NO_ACCELERATOR
+from dcompile.values import tpus, units
+from dcompile.values.accelerators import Accelerator, parse_gpu
 from dcompile.values.hosts import expand_hosts
 from dcompile.values.paths import as_text, on_disk
 from dcompile.values.steps import Steps, in_turn
@@ -51,6 +53,7 @@ _PLAIN = (
     "workdir",
     "shell",
     "framework",
+    "slices",
     "nproc_per_node",
     "interconnect",
     "on_oom",
@@ -123,12 +126,20 @@ class _Builder:
         hosts = self.attempt(("hosts",), lambda: self.hosts(data.get("hosts"))) or ()
         stated, types = data.get("roles", {}), role_types()
         roles = {n: stated[n] for n in types if n in stated and stated[n].get("replicas", 1)}
-        on_top = sum(
+        services = present(data.get("services", {}))
+        on_top = len(services) + sum(
             role.get("replicas", 1)
             for name, role in roles.items()
             if types[name].purpose is not Purpose.TRAINS
         )
         least, most = self.nodes(data.get("nodes", str(max(1, len(hosts) - on_top))))
+        data = dict(data)
+        if tpu := data.get("resources", {}).get("tpu"):
+            least = most = self.nodes_of_slices(data, tpus.parse_tpu(tpu), least, most)
+        elif data.pop("slices", 1) > 1:
+            message, hint = "only TPUs come in slices", "set resources.tpu, or use nodes"
+            if not self.composed.root.find(TPU):
+                self.reject(Problem("invalid-value", ("slices",), message, hint))
         # The placeholders let the rules run on a job whose name or command was invalid.
         job = Job(
             name=data.get("name", "job"),
@@ -144,6 +155,7 @@ class _Builder:
             grace=units.duration(data["grace"]) if "grace" in data else None,
             labels=present(data.get("labels", {})),
             hosts=hosts,
+            services=tuple(groups.service(*item) for item in services.items()),
             launcher_args=tuple(data.get("launcher_args", ())),
             mounts=tuple(_mount(*item) for item in present(data.get("mounts", {})).items()),
             secrets=tuple(_secret(*item) for item in present(data.get("secrets", {})).items()),
@@ -152,15 +164,35 @@ class _Builder:
         )
         job = overlays.overlay(job, data, ())
         if roles:
-            job = replace(job, roles={n: _role(overlays, job, n, own) for n, own in roles.items()})
+            views = {name: groups.role(overlays, job, name, own) for name, own in roles.items()}
+            job = replace(job, roles=views)
+
+        def view(sections: dict[str, Any]) -> Job:
+            own = _variant(overlays, job, sections, data.get("local"))
+            return groups.with_services(overlays, own, services)
+
         variants = {
-            name: _variant(overlays, job, {name: data[name]}, data.get("local"))
+            name: view({name: data[name]})
             for name in target_tables()
             if data.get(name, {}).keys() & TARGET_OVERRIDES
         }
         if not variants and "local" not in data:
-            return job
-        return replace(_variant(overlays, job, {}, data.get("local")), variants=variants)
+            return groups.with_services(overlays, job, services)
+        return replace(view({}), variants=variants)
+
+    def nodes_of_slices(self, data: dict[str, Any], tpu: Accelerator, least: int, most: int) -> int:
+        slices: int = data.get("slices", 1)
+        nodes = tpus.hosts(tpu) * slices
+        if "nodes" in data and not least == most == nodes:
+            message = (
+                f"{tpus.tpu_text(tpu)} in {counted(slices, 'slice')} is {counted(nodes, 'node')}"
+            )
+            hint = "leave nodes out: the topology gives it"
+            self.reject(Problem("invalid-value", ("nodes",), message, hint, (TPU, ("slices",))))
+        if parse_gpu(data["resources"].get("gpu", "0")).count:
+            message, hint = "a node has either GPUs or TPUs", "keep one of the two"
+            self.reject(Problem("invalid-value", TPU, message, hint, (GPU,)))
+        return nodes
 
     def swept(self, key: str, node: Node | None) -> str:
         value = node and node.as_text()
@@ -236,37 +268,6 @@ def _variant(
         return own
     both = {**sections, "local": local}
     return replace(own, local=job.everywhere(lambda each: overlays.sections(each, both)))
-
-
-def _role(overlays: Overlays, job: Job, name: str, own: dict[str, Any]) -> Group:
-    sections = dict(job.sections)
-    purpose, inherits_gpus = role_types()[name]
-    if not inherits_gpus:
-        job = replace(
-            job,
-            nproc_per_node=None,
-            resources=replace(job.resources, accelerator=NO_ACCELERATOR),
-        )
-    if purpose is not Purpose.TRAINS:
-        job = replace(job, interconnect=None)
-    # A pinned machine would bring back the resources that the role does not share.
-    is_resized = "resources" in own and job.interconnect != "fast"
-    for cloud, pin in pin_keys() if not inherits_gpus or is_resized else ():
-        sections[cloud] = {k: v for k, v in sections.get(cloud, {}).items() if k != pin}
-    for section in own.keys() & schemas.sections():
-        sections[section] = _merged_section(section, sections.get(section, {}), own[section])
-    variant = overlays.overlay(replace(job, sections=sections), own, ("roles", name))
-    stated = frozenset(own) - {"replicas"}
-    return Group(name, purpose, own.get("replicas", 1), variant, stated=stated)
-
-
-def _merged_section(name: str, ours: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    """Apply a role's keys to a section. Only a mapping of texts, such as a selector, merges."""
-    merged = {**ours, **own}
-    for key in ours.keys() & own.keys():
-        if schemas.holds_text(schemas.at(schemas.job_schema(), (name, key))):
-            merged[key] = {**ours[key], **own[key]}
-    return merged
 
 
 def _mount(variable: str, value: str | dict[str, Any]) -> Mount:

@@ -15,12 +15,14 @@ from dcompile.diagnostics.problems import Key, Problem, dotted
 from dcompile.job import Arg, Job
 from dcompile.values import units
 from dcompile.values.accelerators import parse_gpu
+from dcompile.values.tpus import parse_tpu
 
 T = TypeVar("T")
 
 # For each key of `resources`, the field of `Resources` that holds it, and its parser.
 _RESOURCES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "gpu": ("accelerator", parse_gpu),
+    "tpu": ("accelerator", parse_tpu),
     "cpu": ("cpu", units.cpus),
     "memory": ("memory", units.size),
     "disk": ("disk", units.size),

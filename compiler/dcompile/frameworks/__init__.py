@@ -13,7 +13,7 @@ from dcompile.plan import Plan
 from dcompile.plan.capabilities import Capabilities
 from dcompile.plan.code import CODE_DIR
 from dcompile.plan.launch import Launch, LaunchContext
-from dcompile.plan.needs import Needs
+from dcompile.plan.needs import Needs, Rendezvous
 
 
 class Framework(Protocol):
@@ -40,17 +40,30 @@ FRAMEWORKS = {
     "mpi": "mpi",
     "tensorflow": "tensorflow",
     "ray": "ray",
+    "jax": "jax",
     "custom": "custom",
 }
 
 
 @cache
 def framework(name: str) -> Framework:
-    return cast(Framework, import_module(f"{__name__}.{FRAMEWORKS[name]}"))
+    return cast(Framework, import_module(f"{__name__}.{FRAMEWORKS.get(name, name)}"))
 
 
 def needs_of(job: Job) -> Needs:
-    return framework(job.framework).NEEDS
+    """Return the needs of the job's framework, as its services and its TPUs change them."""
+    needs = framework(job.framework).NEEDS
+    if job.services:
+        needs = needs._replace(peers=True, native=False, elastic=False)
+    if job.resources.tpu:
+        needs = needs._replace(
+            rendezvous=Rendezvous.TPU,
+            node_variables=frozenset(),
+            roles=(),
+            reads=(),
+            default_processes=lambda resources: 1,
+        )
+    return needs
 
 
 def processes_per_node(job: Job) -> int:
@@ -67,4 +80,5 @@ def variables(job: Job) -> frozenset[str]:
         names.add(CODE_DIR)
     if job.min_nodes and needs.elastic:
         names -= {"NNODES", "NODE_RANK"}
+    names |= {service.variable for service in job.services}
     return frozenset(names | {mount.variable for mount in job.mounts})

@@ -16,6 +16,7 @@ NEEDS = Needs(
     Rendezvous.NODES,
     node_variables=frozenset({"NODE_RANK", "MASTER_ADDR", "MASTER_PORT"}),
     reads=("nproc_per_node", "deepspeed"),
+    tpus=True,
 )
 
 

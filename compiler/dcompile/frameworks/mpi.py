@@ -29,7 +29,7 @@ _LOCAL_SIZE = {
 
 def launchable(job: Job, capabilities: Capabilities) -> bool:
     """Return true for one node only. Across nodes mpirun needs ssh, which pods and VMs lack."""
-    return job.nodes == 1
+    return job.total_nodes == 1
 
 
 def prefers_launcher(job: Job) -> bool:

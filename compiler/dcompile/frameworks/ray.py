@@ -64,7 +64,7 @@ def launch(job: Job, context: LaunchContext) -> Launch:
         f"{join((*start, *_own(job, 'head_args')))} &",
         f"until {_HEAD_IS_UP}; do kill -0 $!; sleep 1; done",
     ]
-    steps += [AWAIT_NODES.format(machines=job.total_nodes)] if job.total_nodes > 1 else []
+    steps += [AWAIT_NODES.format(machines=job.member_nodes)] if job.member_nodes > 1 else []
     return Launch(env, (address,), tuple(steps))
 
 
@@ -119,7 +119,7 @@ def check(job: Job, plan: Plan | None) -> Iterator[Problem]:
         message = f"Ray runs without authentication on {capabilities.title}"
         hint = f"add {TOKEN} to secrets; or, to accept it, set env.{_MODE} to disabled"
         yield Problem("ray-unauthenticated", key, message, hint, (("secrets",),))
-    if not capabilities.network.open_ports and plan.started_nodes > 1:
+    if not capabilities.network.open_ports and job.member_nodes > 1:
         message = f"Ray opens many ports, and {capabilities.title} documents only one between nodes"
         yield Problem("ray-ports", key, message, "try it with a small job first")
     if "version" in job.section("ray") and not (

@@ -40,7 +40,7 @@ def import_manifest(path: Path) -> Imported:
         source = read_source(path)
         draft = read_manifest(source, ReadLog())
         secrets += credentials_in(draft.root.node.as_text())
-        _refuse_shipped(draft)
+        _refuse_own(draft)
         if not (is_generated(draft) and compiles_back(job := short_job(draft), draft)):
             draft = read_manifest(source, ReadLog(may_be_ours=False))
             job = short_job(draft)
@@ -54,9 +54,16 @@ def import_manifest(path: Path) -> Imported:
     return Imported(job_file(job), in_order(_diagnostic(p, secrets) for p in log.problems))
 
 
-def _refuse_shipped(draft: JobDraft) -> None:
-    """Refuse a manifest with shipped code: its job would ship whichever folder it is saved in."""
+def _refuse_own(draft: JobDraft) -> None:
+    """Refuse a manifest with shipped code: its job would ship whichever folder it is saved in.
+
+    One with a service would lose it, or train on its node.
+    """
     for pool in draft.pools:
+        if "dcompile: waiting up to " in pool.line:
+            message = "dcompile wrote this manifest with services, which import cannot read back"
+            hint = "edit the job that it was compiled from"
+            raise refusal("not-importable", pool.command_field.place, message, hint)
         if ARCHIVE in pool.env_fields:
             message = "dcompile wrote this manifest with ship_code, and a job cannot hold its code"
             hint = "edit the job that it was compiled from"

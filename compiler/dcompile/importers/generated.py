@@ -9,9 +9,9 @@ from functools import cache
 from pathlib import Path
 
 from dcompile import frameworks
-from dcompile.job import Arg, Job, RequirementLine, Requirements
+from dcompile.job import Arg, Job, RequirementLine, Requirements, Resources
 from dcompile.machines.catalogue import Machine
-from dcompile.plan.capabilities import Capabilities, Packages
+from dcompile.plan.capabilities import Capabilities, Container, Packages
 from dcompile.plan.launch import Launch, LaunchContext
 from dcompile.plan.needs import Start
 from dcompile.plan.node_env import PEERS, NodeEnv
@@ -22,6 +22,7 @@ from dcompile.shell.analysis.statements import Statement, statements
 from dcompile.shell.script import Script, Step
 from dcompile.shell.words import RESERVED, Word, text_in
 from dcompile.targets import forms, readers, target
+from dcompile.values.accelerators import Accelerator
 
 Phrase = tuple[re.Pattern[str], ...]
 
@@ -75,7 +76,8 @@ def is_wiring(name: str) -> bool:
 
 
 def _launch(job: Job, start: Start = Start.LAUNCHER, first: int = 0) -> Launch:
-    context = LaunchContext(Capabilities(_ANY, _ANY), start, first, job.groups(), ())
+    capabilities = Capabilities(_ANY, _ANY, container=Container(provisions=True))
+    context = LaunchContext(capabilities, start, first, job.groups(), ())
     return frameworks.framework(job.framework).launch(job, context)
 
 
@@ -85,6 +87,7 @@ def phrases() -> list[tuple[str, Phrase]]:
     config = {"deepspeed": {"config": {_ANY: 0}}}
     ray = replace(_PROBE, framework="ray")
     head, worker = _launch(ray), _launch(ray, first=1)
+    jax = _launch(replace(_PROBE, framework="jax"))
     runs = [
         ("node env", capabilities.network.node_env(first).steps)
         for capabilities in _capabilities()
@@ -97,6 +100,7 @@ def phrases() -> list[tuple[str, Phrase]]:
         ("restarts", _launch(_PROBE).each),
         ("deepspeed", _launch(replace(_PROBE, sections=config)).before_setup),
         ("tensorflow", _launch(replace(_PROBE, framework="tensorflow")).before_setup),
+        *(("jax", steps) for steps in (jax.before_setup, jax.after_setup)),
         ("mpi", _launch(replace(_PROBE, framework="mpi"), Start.DRIVER).before_setup),
         ("ray", head.before_setup),
         ("ray", _launch(replace(ray, sections={"ray": {"port": 1}})).before_setup),
@@ -112,7 +116,8 @@ def phrases() -> list[tuple[str, Phrase]]:
 @cache
 def variables() -> frozenset[str]:
     """Return the names of the variables that dcompile may add to a job's own."""
-    launches = (_launch(replace(_PROBE, framework=name)) for name in frameworks.FRAMEWORKS)
+    on_gpus = replace(_PROBE, resources=Resources(Accelerator(None, 1)))
+    launches = (_launch(replace(on_gpus, framework=name)) for name in frameworks.FRAMEWORKS)
     own = (name for launch in launches for name in launch.env)
     return frozenset({*RESERVED, PEERS, *UNBUFFERED, *ON_CPU, *own})
 

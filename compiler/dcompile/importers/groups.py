@@ -111,6 +111,10 @@ def framework_of(draft: JobDraft, groups: list[GroupDraft]) -> str:
     runs = [group.run for group in groups]
     seen = {kind for run in runs for kind in run.seen}
     launched = next((run.launched for run in runs if run.launched), None)
+    if "tpu" in groups[0].pool.resources and not launched:
+        # On TPUs these two compile alike.
+        is_torch = re.search("(?i)torch|PJRT_DEVICE", str((groups[0].pool.line, groups[0].env)))
+        return "custom" if is_torch else "jax"
     if any(run.whole for run in runs):
         return "custom"
     if launched:
@@ -123,7 +127,7 @@ def framework_of(draft: JobDraft, groups: list[GroupDraft]) -> str:
 
 
 def _generated_framework(draft: JobDraft, first: GroupDraft, seen: set[str]) -> str:
-    if own := seen & {"ray", "tensorflow"}:
+    if own := seen & {"jax", "ray", "tensorflow"}:
         return min(own)
     if draft.framework not in (None, "pytorch"):
         return str(draft.framework)

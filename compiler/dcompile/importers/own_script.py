@@ -84,7 +84,9 @@ class _Reader:
             elif statement.text == "set +e" and strict:
                 self.end_setup()
                 at += 1
-                break
+                # Where the platform starts each process, setup comes after the folder is entered.
+                if (generated.phrase_at(run, at) or ("",))[0] != "once":
+                    break
             elif self.ray(statement) or self.lifted(statement, len(run) - at - 1, shell, strict):
                 at += 1
             elif strict and at < len(run) - 1:

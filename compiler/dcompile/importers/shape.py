@@ -7,6 +7,7 @@ from dcompile.diagnostics.wording import counted, listing
 from dcompile.importers.groups import GroupDraft, is_generated
 from dcompile.manifest.draft import Data, JobDraft
 from dcompile.shell.analysis.launcher_line import Launched
+from dcompile.values import tpus
 
 
 def shape_of(draft: JobDraft, base: GroupDraft, nodes: int) -> Data:
@@ -25,10 +26,18 @@ def shape_of(draft: JobDraft, base: GroupDraft, nodes: int) -> Data:
         )
     for note in launched.notes:
         base.pool.command_field.warn(note)
+    if "tpu" in base.pool.resources:
+        slices = draft.job.get("slices", 1)
+        least = nodes = tpus.hosts(tpus.parse_tpu(base.pool.resources["tpu"])) * slices
     shape: Data = {"nodes": f"{least}:{nodes}" if least < nodes else nodes}
     processes = _processes(draft, base, launched, nodes)
     reads = frameworks.framework(draft.job["framework"]).NEEDS.reads
-    if "nproc_per_node" in reads and processes and processes != (base.gpus or 1):
+    if (
+        "tpu" not in base.pool.resources
+        and "nproc_per_node" in reads
+        and processes
+        and processes != (base.gpus or 1)
+    ):
         shape["nproc_per_node"] = processes
     if launched.restarts:
         shape["max_restarts"] = launched.restarts

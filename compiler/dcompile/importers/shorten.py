@@ -17,7 +17,7 @@ from dcompile.importers.trial import try_job
 from dcompile.manifest.draft import Data, JobDraft, PoolDraft
 from dcompile.manifest.fields import ReadLog
 
-_ENOUGH = ("name", "image", "command", "framework", "nodes", "resources", "roles")
+_ENOUGH = ("name", "image", "command", "framework", "nodes", "slices", "resources", "roles")
 
 
 def short_job(draft: JobDraft) -> Data:
@@ -90,6 +90,8 @@ def _tidied(job: Data, draft: JobDraft) -> Data:
     """Return the job without the values that are the defaults."""
     defaults: Data = {"framework": "pytorch", "nodes": 1}
     job = {name: value for name, value in job.items() if defaults.get(name) != value}
+    if "tpu" in job.get("resources", {}):
+        job.pop("nodes", None)
     job["mounts"] = {name: _mount(fields) for name, fields in job.get("mounts", {}).items()}
     draft.drop_defaults(job)
     return job

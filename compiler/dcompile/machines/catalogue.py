@@ -143,13 +143,13 @@ def _built_in(cloud: str) -> tuple[Machine, ...]:
     return *rows, *(row._replace(name=row.name.removeprefix("ml.")) for row in plain)
 
 
-def _records(text: str) -> Iterable[dict[str, str]]:
+def records_in(text: str) -> Iterable[dict[str, str]]:
     return csv.DictReader(line for line in text.splitlines() if not line.startswith("#"))
 
 
 @cache
 def _list_prices() -> dict[tuple[str, str, str], dict[str, str]]:
-    records = _records(Path(__file__).with_name("prices.csv").read_text("utf-8"))
+    records = records_in(Path(__file__).with_name("prices.csv").read_text("utf-8"))
     return {(each["cloud"], each["name"], each["gpu"]): each for each in records}
 
 
@@ -185,7 +185,7 @@ def read_rows(text: str) -> tuple[Machine, ...]:
             row.get("fabric") or None,
             int(row["adapters"]) if row.get("adapters") else None,
         )
-        for row in _records(text)
+        for row in records_in(text)
         for count in row["counts"].split() or ["0"]
     )
 

@@ -81,9 +81,9 @@ class Plan:
         return sum(spec.group.replicas for spec in self.specs)
 
     @property
-    def ends_with_first(self) -> bool:
-        """Return whether some nodes never exit, and must be stopped when the first node does."""
-        return self.needs.ends_with_first(self.job)
+    def ends_with(self) -> int:
+        """Count the first nodes, whose end must stop the others. Return 0 if every node exits."""
+        return self.needs.ends_with(self.job)
 
     @property
     def processes(self) -> int:
@@ -93,9 +93,13 @@ class Plan:
     @property
     def world(self) -> int:
         """Count the ranks on all nodes."""
-        if self.capabilities.network.hosts:
-            return sum(slots for _, slots in self.capabilities.network.hosts)
-        return sum(group.replicas * self.needs.processes(group.job) for group in self.groups)
+        if hosts := self.capabilities.network.hosts[: self.job.member_nodes]:
+            return sum(slots for _, slots in hosts)
+        return sum(group.replicas * self.needs.processes(group.job) for group in self.members)
+
+    @property
+    def members(self) -> tuple[Group, ...]:
+        return tuple(group for group in self.groups if group.is_member)
 
     def spec(self, role: str) -> NodeSpec | None:
         return next((spec for spec in self.specs if spec.group.role == role), None)

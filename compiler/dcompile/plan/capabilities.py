@@ -94,6 +94,8 @@ class Container(NamedTuple):
     provisions: bool = False
     # Whether each group is described apart, and so can have its own image and resources.
     per_group: bool = False
+    # With `per_group`, whether a chief that runs the same as the workers is one of their group.
+    joins_trainers: bool = False
     needs_image: bool = False
     # The keys of the target's section that can stand in for `image`.
     image_keys: tuple[Key, ...] = ()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ class LaunchContext(NamedTuple):
     capabilities: Capabilities
     start: Start
     first: int  # the index of the first node that is to be launched
-    groups: tuple[Group, ...]
+    groups: tuple[Group, ...]  # those that take part in the rendezvous
     variables: tuple[str, ...]  # the names of all variables that must reach the processes
 
 
@@ -41,3 +41,5 @@ class Launch(NamedTuple):
     each: tuple[Step, ...] = ()
     # Steps that replace the job's command, on a node that only serves the others.
     serve: tuple[Step, ...] | None = None
+    # Returns the steps of the job's command with others around them.
+    around: Callable[[Sequence[Step]], Sequence[Step]] = lambda command: command

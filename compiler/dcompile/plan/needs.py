@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from dcompile.job import Job, Resources
+from dcompile.job import Group, Job, Purpose, Resources
 
 
 class Rendezvous(Enum):
@@ -17,6 +17,7 @@ class Rendezvous(Enum):
     MPI = "an MPI world"
     TF_CONFIG = "TF_CONFIG in each task"
     RAY = "a Ray cluster"
+    TPU = "the TPU runtime's own, for which the platform gives each host its peers"
 
 
 # The rendezvous for which each node's rank and the nodes' addresses are enough. MPI is not among
@@ -56,11 +57,25 @@ class Needs(NamedTuple):
     # Whether every node runs a daemon, which never exits by itself.
     daemons: bool = False
     default_processes: Callable[[Resources], int] = one_per_accelerator
+    # Whether it can run on TPUs, as one process on each host.
+    tpus: bool = False
+    # Whether the platform may perform the rendezvous itself, and so make every node a member.
+    native: bool = True
 
     def processes(self, job: Job) -> int:
         """Return NPROC_PER_NODE: the job's `nproc_per_node`, or else the framework's default."""
         return job.nproc_per_node or self.default_processes(job.resources)
 
-    def ends_with_first(self, job: Job) -> bool:
-        """Return whether some nodes never exit, and must be stopped when the first node does."""
-        return job.total_nodes > 1 and (self.daemons or job.has_servers)
+    def ends_with(self, job: Job) -> int:
+        """Count the first nodes, whose end must stop the others. Return 0 if every node exits."""
+        deciding = 1 if self.daemons or job.has_servers else job.member_nodes
+        return deciding if deciding < job.total_nodes else 0
+
+    def joined(self, job: Job, groups: Sequence[Group]) -> list[Group]:
+        """Return the groups, with the chief and the workers as one if they run the same."""
+        if job.member_roles or self.daemons:
+            return list(groups)
+        return [
+            Group("node", Purpose.TRAINS, job.nodes, job),
+            *(g for g in groups if not g.is_member),
+        ]

@@ -13,6 +13,7 @@ from dcompile.machines.catalogue import Catalogue, Machine
 from dcompile.plan import NodeSpec, Plan
 from dcompile.plan.needs import Start
 from dcompile.plan.secrets import Fetching
+from dcompile.planner import services
 from dcompile.planner.cpu_only import gpus_left_behind, is_cpu_only
 from dcompile.planner.features import is_elastic, unmet_features
 from dcompile.planner.node import node_spec
@@ -31,6 +32,7 @@ def make_plan(
     Any other fault is added to `problems`, and still gives a plan, so that more can be checked.
     """
     needs = frameworks.needs_of(job)
+    job = replace(job, interconnect=None) if job.resources.tpu else job
     machines = {"": _machine(job, target, catalogue, problems)}
     job = _on_machine(job, machines[""])
     capabilities = target.capabilities(job, needs)
@@ -40,7 +42,7 @@ def make_plan(
         capabilities = target.capabilities(job, needs)
     mounts = resolve_mounts(job, capabilities, problems)
     secrets = plan_secrets(job, capabilities, problems)
-    problems += unsupported(job, capabilities)
+    problems += unsupported(job, capabilities, machines[""])
     start = choose_start(job, capabilities)
     if start is None:
         return None
@@ -57,11 +59,14 @@ def make_plan(
             and not own
             and capabilities.container.provisions
         )
-        role_job = replace(group.job, resources=job.resources) if alike else group.job
+        role_job = services.in_own_image(group, job, capabilities)
+        role_job = replace(role_job, resources=job.resources) if alike else role_job
+        if not (own or group.is_member or "resources" in group.stated):
+            role_job = _on_machine(role_job, machines[""])
         groups.append(
             group._replace(job=_on_machine(role_job, machines[group.role] if own else None))
         )
-    cpu_only = is_cpu_only(groups, target, catalogue)
+    cpu_only = is_cpu_only([group for group in groups if group.is_member], target, catalogue)
     plan = Plan(job, capabilities, needs, start, tuple(groups), (), mounts, cpu_only)
     problems += (*gpus_left_behind(plan, target, catalogue), *short_grace(plan))
     return replace(plan, specs=tuple(_specs(plan, secrets, machines)))
@@ -88,18 +93,22 @@ def _specs(
             NodeSpec(workers, machines[""], {}),
         ]
     if per_group:
-        return [write(group, [group], machines[group.role]) for group in plan.groups]
+        joins = plan.capabilities.container.joins_trainers
+        apart = plan.needs.joined(job, plan.groups) if joins else plan.groups
+        return [write(group, [group], machines.get(group.role, machines[""])) for group in apart]
     groups = [g for g in plan.groups if g.role not in plan.capabilities.features.sharing_roles]
     everyone = Group("node", Purpose.TRAINS, sum(group.replicas for group in groups), job)
-    # Without roles or daemons, the first node runs the same as the others.
-    return [
-        write(everyone, groups if job.roles or plan.needs.daemons else [everyone], machines[""])
-    ]
+    return [write(everyone, plan.needs.joined(job, groups), machines[""])]
 
 
 def _machine(
     job: Job, target: Platform, catalogue: Catalogue, problems: list[Problem]
 ) -> Machine | None:
+    # A target without TPUs would pick a machine, or complain of a pin, before it refuses them.
+    if job.resources.tpu and not choose_start(
+        job, target.capabilities(job, frameworks.needs_of(job))
+    ):
+        return None
     found: list[Problem] = []
     machine = None
     try:

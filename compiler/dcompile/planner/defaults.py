@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from dcompile.job import Group
 from dcompile.manifest.patch import patches_in
 from dcompile.plan import Plan
 
@@ -17,12 +18,12 @@ ON_CPU = {"ACCELERATE_USE_CPU": "true"}
 SHUTDOWN_TIMEOUT = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
 
 
-def default_variables(plan: Plan, of_fabric: Mapping[str, str]) -> dict[str, str]:
+def default_variables(plan: Plan, group: Group, of_fabric: Mapping[str, str]) -> dict[str, str]:
     """Return the defaults that no mount, secret or patch sets. The caller lets `env` win."""
     job = plan.job
     taken = {each.variable for each in job.mounts} | {each.variable for each in job.secrets}
     patched = str(patches_in(job.section(plan.capabilities.name)))
-    defaults = UNBUFFERED | (ON_CPU if plan.cpu_only else {}) | dict(of_fabric)
+    defaults = UNBUFFERED | (ON_CPU if plan.cpu_only and group.is_member else {}) | dict(of_fabric)
     # Any framework's command may run a torchrun of its own.
     if job.grace:
         defaults[SHUTDOWN_TIMEOUT] = str(job.grace)

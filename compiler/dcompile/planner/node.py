@@ -15,6 +15,7 @@ from dcompile.plan.launch import LaunchContext
 from dcompile.plan.needs import Rendezvous, Start
 from dcompile.plan.node_env import NodeEnv
 from dcompile.plan.secrets import Fetching
+from dcompile.planner import services
 from dcompile.planner.defaults import default_variables
 from dcompile.planner.once import once_per_node
 from dcompile.planner.requirements import installation
@@ -49,6 +50,8 @@ def node_spec(
     Where the parts run different steps, the script branches on the node's rank.
     """
     node_env = _node_env(plan, parts[0].first)
+    if services.needs_no_address(plan, parts):
+        node_env = node_env._replace(steps=())
     writers = [_ScriptWriter(plan, part, node_env, secrets, machine) for part in parts]
     if plan.start is Start.DRIVER:
         return _for_driver(NodeSpec(group, machine, _literal_env(plan, writers[-1:])), writers[0])
@@ -82,7 +85,9 @@ def _node_env(plan: Plan, first: int) -> NodeEnv:
     if not (plan.needs_peers and network.peers):
         return own
     peers = network.peers()
-    return NodeEnv({**own.env, **peers.env}, (*own.steps, *peers.steps))
+    hosts = services.hosts(plan, peers)
+    listed = peers.env if frameworks.framework(plan.job.framework).NEEDS.peers else {}
+    return NodeEnv({**own.env, **listed, **hosts.env}, (*peers.steps, *own.steps, *hosts.steps))
 
 
 def _literal_env(plan: Plan, writers: Sequence[_ScriptWriter]) -> dict[str, str]:
@@ -120,7 +125,7 @@ class _ScriptWriter:
         self.known |= {mount.variable: folder for mount, _, folder in plan.mounts if folder}
         is_wired = job.interconnect == "fast"
         self.fabric = capabilities.network.fabric(job, machine) if is_wired else NodeEnv()
-        defaults = default_variables(plan, self.fabric.env)
+        defaults = default_variables(plan, group, self.fabric.env)
         self.code = (job.ship_code and capabilities.features.code) or Delivery()
         names = (
             *job.env,
@@ -133,7 +138,7 @@ class _ScriptWriter:
             *defaults,
             *([CODE_DIR, ARCHIVE] if self.code.unpack else [CODE_DIR] * job.ship_code),
         )
-        context = LaunchContext(capabilities, plan.start, group.first, plan.groups, names)
+        context = LaunchContext(capabilities, plan.start, group.first, plan.members, names)
         self.launch = self.framework.launch(job, context)
         # The code's come first, since a platform may set only so many and the script needs them.
         self.variables: dict[str, Word] = {name: (text,) for name, text in self.code.env.items()}
@@ -190,10 +195,12 @@ class _ScriptWriter:
             process += once_per_node([*self.code.unpack, *enter, *setup], job.name)
         else:
             prepare += (*self.code.unpack, *enter, *setup)
+        prepare += services.waiting(job, bool(launch.launcher)) if self.group.is_member else ()
         prepare += launch.after_setup
         process += [export(n, word) for n, word in exports.items() if variables_in(word) & late]
         command = launch.serve or self._command()
-        process += [*filter_functions(s.text for s in command if isinstance(s, Code)), *command]
+        process += filter_functions(step.text for step in command if isinstance(step, Code))
+        process += launch.around(command)
         if launch.launcher:
             script = Script(tuple(process), job.shell)
             words = script.as_command(

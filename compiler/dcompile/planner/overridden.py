@@ -52,7 +52,7 @@ def keys_in_effect(plan: Plan, spec: NodeSpec) -> dict[str, InEffect]:
         unset = (p for p in target_tables()[name].pins[:1] if p not in spec.job.section(name))
         found = {f"{name}.{pin}": InEffect(machine.name) for pin in unset}
     asked = spec.job.resources.accelerator
-    if machine and machine.model and asked and asked.count:
+    if machine and machine.model and asked and asked.gpus:
         found["resources.gpu"] = InEffect(gpu_text(replace(asked, model=machine.model)))
     writer = target(name)
     return found | (writer.in_effect(plan, spec) if hasattr(writer, "in_effect") else {})

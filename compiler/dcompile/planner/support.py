@@ -8,9 +8,11 @@ from dataclasses import replace
 from dcompile import frameworks, targets
 from dcompile.diagnostics.problems import Problem
 from dcompile.diagnostics.wording import listing
-from dcompile.job import Group, Job, Purpose
+from dcompile.job import TPU, Group, Job, Purpose
+from dcompile.machines.catalogue import Machine
 from dcompile.plan.capabilities import Capabilities
 from dcompile.plan.needs import Rendezvous, Start
+from dcompile.planner import services
 from dcompile.planner.features import is_elastic
 
 _IN_THE_SCRIPT = frozenset({"command", "args", "env"})
@@ -19,23 +21,30 @@ _IN_THE_SCRIPT = frozenset({"command", "args", "env"})
 def choose_start(job: Job, capabilities: Capabilities) -> Start | None:
     """Return the platform's own way to start the job, else the launcher, else None."""
     framework, network = frameworks.framework(job.framework), capabilities.network
-    rendezvous = framework.NEEDS.rendezvous
+    needs = frameworks.needs_of(job)
+    rendezvous = needs.rendezvous
     can_launch = (
         rendezvous in network.by_launcher
-        and (network.peers is not None or not framework.NEEDS.peers)
+        and (network.peers is not None or not needs.peers)
         and framework.launchable(job, capabilities)
     )
-    if rendezvous in network.native and not (can_launch and framework.prefers_launcher(job)):
+    is_native = needs.native and rendezvous in network.native
+    if is_native and not (can_launch and framework.prefers_launcher(job)):
         return network.native[rendezvous]
     return Start.LAUNCHER if can_launch else None
 
 
-def unsupported(job: Job, capabilities: Capabilities) -> Iterator[Problem]:
+def unsupported(job: Job, capabilities: Capabilities, machine: Machine | None) -> Iterator[Problem]:
     found = list(blockers(job, capabilities))
     hint = _alternatives(job) if found else None
+    if found and found[0].key == TPU and job.slices > 1:
+        hint = f"{hint}, and one slice on vertex"
     yield from (replace(problem, hint=hint) for problem in found)
     for name, role in job.roles.items() if not found else ():
-        yield from _shared(job, capabilities, name, role)
+        if role.is_member:
+            yield from _shared(job, capabilities, name, role)
+        elif not capabilities.container.per_group:
+            yield from services.on_a_common_node(job, capabilities, role, machine)
 
 
 def blockers(job: Job, capabilities: Capabilities) -> Iterator[Problem]:
@@ -46,9 +55,11 @@ def blockers(job: Job, capabilities: Capabilities) -> Iterator[Problem]:
         return
     needs = frameworks.needs_of(job)
     for name, role in job.roles.items():
-        key = ("roles", name)
+        key = role.key
+        if not (role.is_member or capabilities.container.per_group):
+            yield from services.unplaceable(job, capabilities, role)
         if name not in needs.roles:
-            continue  # wrong on every target, and reported as that
+            continue  # a service, or else wrong on every target and reported as that
         elastic = (
             job.min_nodes
             and is_elastic(capabilities, needs)
@@ -90,11 +101,34 @@ def _no_way_to_start(job: Job, capabilities: Capabilities) -> Problem:
             ("ray", "address"),
             f"{capabilities.title} cannot join a Ray cluster that exists",
         )
+    title, needs = capabilities.title, frameworks.needs_of(job)
+    if (
+        needs.rendezvous is Rendezvous.TPU
+        and Rendezvous.TPU not in capabilities.network.by_launcher
+    ):
+        if job.slices > 1 and _can_start(replace(job, slices=1), capabilities):
+            return Problem(
+                "unsupported", ("slices",), f"{title} runs one slice", related=related[1:]
+            )
+        return Problem("unsupported", TPU, f"{title} has no TPUs", related=related[1:])
+    alone = replace(job, services=(), roles=job.member_roles)
+    if job.services and _can_start(alone, capabilities):
+        beside = "TPUs" if job.resources.tpu else f"a {job.framework} job"
+        message = f"{title} cannot place a service beside {beside}"
+        key, related = job.services[0].key, (("framework",), *related[1:])
+        return Problem("unsupported", key, message, related=related, at_key=True)
     on_one = choose_start(replace(job, nodes=1), capabilities)
     message = f"{capabilities.title} cannot run {job.framework} jobs" + (
         " on several nodes" if on_one else ""
     )
     return Problem("unsupported", ("framework",), message, related=related[not on_one :])
+
+
+def _can_start(job: Job, unlike: Capabilities) -> bool:
+    """Return whether the same target could start this other job."""
+    if unlike.name in targets.TARGETS:
+        unlike = targets.target(unlike.name).capabilities(job, frameworks.needs_of(job))
+    return choose_start(job, unlike) is not None
 
 
 def _shared(job: Job, capabilities: Capabilities, name: str, role: Group) -> Iterator[Problem]:

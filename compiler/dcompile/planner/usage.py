@@ -93,7 +93,10 @@ def _gpus(plan: Plan, catalogue: Catalogue) -> Amount:
         count = sum(spec.group.replicas * spec.job.resources.gpus for spec in plan.specs)
     else:
         own = (g for g in plan.groups if g.role not in capabilities.features.sharing_roles)
-        count = sum(group.replicas for group in own) * job.resources.gpus
+        is_alike = capabilities.container.provisions
+        count = sum(
+            g.replicas * (job if is_alike or g.is_member else g.job).resources.gpus for g in own
+        )
     source = None if count else target(capabilities.name).gpu_source(job, catalogue)
     least = Odds.STATED if job.resources.accelerator else Odds.LIKELY
     has_slots = not job.resources.accelerator and any(host.slots for host in job.hosts)

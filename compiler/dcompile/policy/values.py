@@ -13,7 +13,7 @@ from dcompile.config.schema.targets import target_tables
 from dcompile.config.yaml.nodes import Node
 from dcompile.diagnostics.problems import Key, dotted
 from dcompile.frameworks import processes_per_node
-from dcompile.job import GPU, TARGET_OVERRIDES, Arg, Job
+from dcompile.job import GPU, SERVICE, TARGET_OVERRIDES, Arg, Job
 from dcompile.plan import Plan
 from dcompile.plan.overridden import InEffect, Overridden
 from dcompile.planner.overridden import keys_in_effect
@@ -72,6 +72,10 @@ class View:
 
     def has_key(self, wanted: Condition) -> bool:
         """Return False for another target's key, or for one that only a target would decide."""
+        # A rule about the program's arguments is not about a service that lacks them.
+        if self.job.framework == SERVICE and wanted.key[0] == "args":
+            own = self._own(wanted)
+            return bool(own.node or own.why_unknown)
         if wanted.key[0] in target_tables():
             return (
                 wanted.key[0] == self.target if self.target else bool(self._stated(wanted.key).node)
@@ -124,7 +128,7 @@ class View:
         # A pinned machine or the hosts may decide these, and a range counts at its largest.
         if wanted.name == "resources.gpu":
             gpu = job.resources.accelerator
-            return stated._replace(node=self._text(gpu_text(gpu) if gpu and gpu.count else 0))
+            return stated._replace(node=self._text(gpu_text(gpu) if gpu and gpu.gpus else 0))
         if wanted.name in ("target", "nodes", "nproc_per_node"):
             counts = {"nodes": job.nodes, "nproc_per_node": processes_per_node(job)}
             return stated._replace(node=self._text(counts.get(wanted.name, self.target)))
@@ -169,9 +173,16 @@ class View:
         )
 
     def _stated(self, key: tuple[str, ...]) -> Value:
-        """Look the key up in the target's section, then the role, and then the job."""
+        """Look the key up in a service, the target's section, a role and the job, in that order."""
         scopes: list[Key] = [(self.target,)] if self.target and key[0] in TARGET_OVERRIDES else []
-        scopes += [("roles", self.role), ()] if self.role else [()]
+        if self.job.framework == SERVICE:
+            own = self.job.scope
+            is_whole = key[0] in ("command", "args") or (
+                key[0] == "resources" and self.subject.composed.root.find((*own, "resources"))
+            )
+            scopes = [own] if is_whole else [own, *scopes, ()]
+        else:
+            scopes += [("roles", self.role), ()] if self.role else [()]
         found: list[tuple[Key, Node]] = []
         for scope in scopes:
             top = self.subject.composed.root.find((*scope, key[0]))

@@ -60,7 +60,7 @@ class _Launch(NamedTuple):
 
 def check(job: Job, calls: Sequence[Call], shape: Shape) -> Iterator[Problem]:
     # Under a condition, or beside a role's command, a launcher may be for some nodes only.
-    if job.roles or not shape.nodes:
+    if job.member_roles or not shape.nodes:
         return
     found = [(each, list(_faults(job, each, shape))) for each in map(_launch, calls) if each]
     # Beside a launcher that may join the nodes, one that stays on its node prepares or evaluates.

@@ -45,7 +45,7 @@ class Shape(NamedTuple):
 def shape_of(job: Job, plan: Plan | None) -> Shape:
     # A target's pinned machine or list of hosts may decide the sizes that the job leaves out.
     is_stated = bool(job.resources.gpus or job.nproc_per_node)
-    is_alike = not job.hosts and not any("resources" in role.stated for role in job.roles.values())
+    is_alike = not job.hosts and not any("resources" in r.stated for r in job.member_roles.values())
     is_known = is_alike and (is_stated or bool(plan and job.framework in _LAUNCHED))
     processes = processes_per_node(job) if is_known and job.framework != "ray" else None
     nodes = None if job.min_nodes else job.nodes

@@ -74,7 +74,9 @@ class Logs:
         return ()
 
     def _wanted(self, lines: Iterable[Line]) -> Iterator[Line]:
-        return (line for line in lines if self._node in (None, line.node))
+        for line in (line for line in lines if self._node in (None, line.node)):
+            title = (self.record.titles or {}).get(str(line.node))
+            yield line._replace(source=title) if title else line
 
     def _until_at_most(self, count: int) -> Iterator[Line]:
         heard = time.monotonic()

@@ -14,6 +14,7 @@ from dataclasses import asdict, dataclass, fields
 from functools import cache
 from pathlib import Path
 
+from dcompile.job import Job
 from dcompile.state import state_folder
 from dcompile.submission.calls import PlatformError
 from dcompile.submission.jobs import Facts, State, Submission
@@ -28,6 +29,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "called": (bool,),
     "handle": (dict, type(None)),
     **dict.fromkeys(("state", "reason"), (str, type(None))),
+    "titles": (dict, type(None)),
     "source": (dict, type(None)),
     "resizing": (bool,),
 }
@@ -58,10 +60,16 @@ class Record:
     source: Facts | None = None
     # Whether `resize` has begun to stop the job, and has not yet started it again.
     resizing: bool = False
+    # By a node's number, what the logs call it beside that.
+    titles: Facts | None = None
 
     @property
     def submission(self) -> Submission:
         return Submission(self.id, self.place, self.job, self.handle)
+
+
+def titles_of(job: Job) -> Facts | None:
+    return {str(group.first): group.title for group in job.groups() if group.service} or None
 
 
 def _folder() -> Path:
@@ -89,8 +97,8 @@ def load(id_: str) -> Record | None:
     if not re.fullmatch(r"\w[\w.-]{0,100}", id_) or not path.exists():
         return None
     try:
-        # Records that were written before a job could be resized lack these two.
-        data = {"source": None, "resizing": False, **json.loads(path.read_bytes())}
+        # Records of earlier releases lack these.
+        data = {"source": None, "resizing": False, "titles": None, **json.loads(path.read_bytes())}
         if data["version"] > VERSION:
             raise PlatformError(f"{path} is from a later dcompile", "upgrade to read it")
         record = Record(**{field.name: data[field.name] for field in fields(Record)})

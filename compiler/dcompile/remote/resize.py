@@ -27,9 +27,13 @@ from dcompile.values.accelerators import parse_gpu
 from dcompile.values.memory import raised
 
 _KEYS = re.compile(
-    r"nodes|nproc_per_node|k8s\.instance_type|(roles\.\w+\.)?resources\.\w+|roles\.\w+\.replicas"
+    r"nodes|slices|nproc_per_node|k8s\.instance_type|roles\.\w+\.replicas"
+    r"|((roles|services)\.[\w-]+\.)?resources\.\w+"
 )
-_NAMES = "nodes, nproc_per_node, k8s.instance_type, resources.*, or a role's resources or replicas"
+_NAMES = (
+    "nodes, slices, nproc_per_node, k8s.instance_type, resources.*, a role's replicas, "
+    "or the resources of a role or a service"
+)
 # Seconds to wait for another command that is changing the same submission.
 _WAIT = 120
 
@@ -197,6 +201,7 @@ class _Change:
             replace(
                 record,
                 nodes=max(record.nodes, new.plan.job.total_nodes),
+                titles=records.titles_of(new.plan.job),
                 job=client(record.target).describe(new),
                 source={**self._source, **now, "identity": self._platform.identity(new)},
                 state=None,

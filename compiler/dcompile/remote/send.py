@@ -91,6 +91,7 @@ class Sender:
             place=place,
             job=self._client.describe(request),
             sender=self._number,
+            titles=records.titles_of(loaded.job),
         )
         if platform := resizer(record.target):
             workspace, identity = self._requests.compiler.workspace, platform.identity(request)

@@ -7,12 +7,24 @@ from dataclasses import replace
 
 from dcompile.diagnostics.problems import Problem
 from dcompile.job import Job
-from dcompile.rules import command, credentials, framework, shipping, storage, unexpanded, variables
+from dcompile.rules import (
+    command,
+    credentials,
+    framework,
+    services,
+    shipping,
+    storage,
+    tpus,
+    unexpanded,
+    variables,
+)
 
 
 def check_job(job: Job) -> Iterator[Problem]:
     """Yield the problems that the job has on any target."""
     yield from framework.check(job)
+    yield from services.check(job)
+    yield from tpus.check(job)
     yield from storage.check(job)
     yield from shipping.check(job)
     for variant in filter(None, (job, job.local, *(role.job for role in job.roles.values()))):

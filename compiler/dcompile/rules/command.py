@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from dcompile.diagnostics.problems import Key, Problem, dotted
 from dcompile.diagnostics.wording import shown
-from dcompile.job import Arg, Job
+from dcompile.job import SERVICE, Arg, Job
 from dcompile.shell.launchers import launcher_in, shell_script_in, starts_launcher
 from dcompile.shell.parse import ASSIGNMENT, Call, ShellCode, read_shell
 
@@ -36,7 +36,7 @@ def check(job: Job) -> Iterator[Problem]:
         yield from _wrapped_in_a_shell(job, job.command, ShellCode(""))
     yield from _suspicious(job, commands)
     yield from _patterns(job)
-    if job.framework != "custom":
+    if job.framework not in ("custom", SERVICE):
         yield from _launcher(commands)
 
 

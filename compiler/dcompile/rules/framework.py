@@ -16,7 +16,7 @@ _FRAMEWORK = (("framework",),)
 
 def check(job: Job) -> Iterator[Problem]:
     needs = needs_of(job)
-    for role in job.roles:
+    for role in job.member_roles if not job.resources.tpu else ():
         if role not in needs.roles:
             owners = listing(name for name in FRAMEWORKS if role in framework(name).NEEDS.roles)
             message, hint = f"{job.framework} jobs have no {role}", f"it is a role of {owners}"
@@ -33,7 +33,7 @@ def check(job: Job) -> Iterator[Problem]:
         "launcher_args": job.launcher_args,
         "nproc_per_node": job.nproc_per_node,
     }.items():
-        if value and key not in needs.reads:
+        if value and key not in needs.reads and not job.resources.tpu:
             owners = listing(name for name in FRAMEWORKS if key in framework(name).NEEDS.reads)
             message, hint = f"{job.framework} jobs do not use {key}", f"it is for {owners}"
             yield Problem("setting-ignored", (key,), message, hint, _FRAMEWORK, at_key=True)

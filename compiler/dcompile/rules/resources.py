@@ -7,11 +7,12 @@ from collections.abc import Iterator
 
 from dcompile import frameworks
 from dcompile.config.schema.targets import pin_keys
-from dcompile.diagnostics.problems import Key, Problem
+from dcompile.diagnostics.problems import BadValue, Key, Problem
 from dcompile.diagnostics.wording import counted
 from dcompile.frameworks import processes_per_node
-from dcompile.job import GPU, Job
+from dcompile.job import GPU, TPU, Job
 from dcompile.machines.catalogue import Machine
+from dcompile.machines.tpus import slice_host
 from dcompile.plan import NodeSpec
 from dcompile.values import accelerators
 from dcompile.values.units import gib_text
@@ -63,10 +64,19 @@ def check(job: Job, machine: Machine | None = None) -> Iterator[Problem]:
 
 def check_gpu_model(job: Job) -> Iterator[Problem]:
     """Warn of a likely typo in the GPU model. Without a catalogue, any other name may exist."""
-    model = job.resources.accelerator.model if job.resources.accelerator else None
+    model = job.resources.gpu_model
     if guess := accelerators.likely_meant(model):
         message = f"{model} is not a GPU model that dcompile knows"
         yield Problem("unknown-gpu", GPU, message, f"did you mean {guess}?")
+
+
+def check_tpu(job: Job) -> Iterator[Problem]:
+    """Report a slice that exists nowhere. GKE has every one that Vertex has."""
+    if job.resources.tpu:
+        try:
+            slice_host(job.resources.tpu, "gke", "Google Cloud")
+        except BadValue as error:
+            yield error.at(TPU)
 
 
 def check_size(spec: NodeSpec) -> Iterator[Problem]:

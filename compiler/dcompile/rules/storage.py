@@ -13,8 +13,8 @@ from dcompile.shell.words import RESERVED
 def check(job: Job) -> Iterator[Problem]:
     first: dict[str, Key] = {name: ("env", name) for name in job.env}
     first |= {
-        name: ("roles", role, "env", name)
-        for role, own in job.roles.items()
+        name: (*own.key, "env", name)
+        for own in job.roles.values()
         for name in own.job.env
         if name not in first
     }

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import islice
+from itertools import cycle, islice
 from typing import NamedTuple
 
+from dcompile.diagnostics.problems import Key
 from dcompile.diagnostics.wording import counted, listing
 from dcompile.frameworks import needs_of, processes_per_node
 from dcompile.job import Job, Purpose
@@ -28,13 +29,13 @@ def fit(job: Job, hardware: Hardware) -> Fit:
     # TensorFlow and Ray start one process on a node, however many GPUs it has.
     counts = "nproc_per_node" in needs_of(job).reads
     nodes, processes = job.nodes, processes_per_node(job) if counts else 1
-    gpus, on_top = (
-        _gpus_per_node(job, nodes * processes, len(hardware.gpus)),
-        job.total_nodes - job.nodes,
-    )
+    of_services = _gpus_of_services(job, len(hardware.gpus))
+    # With too few GPUs to keep any apart, the services share those of the trainers.
+    room = max(len(hardware.gpus) - sum(of_services.values()), min(1, len(hardware.gpus)))
+    gpus, on_top = _gpus_per_node(job, nodes * processes, room), job.total_nodes - job.nodes
     roles = dict(job.roles)
-    if gpus and nodes * gpus > len(hardware.gpus):
-        nodes, each = _shrink(nodes, gpus, len(hardware.gpus))
+    if gpus and nodes * gpus > room:
+        nodes, each = _shrink(nodes, gpus, room)
         processes, gpus = max(1, processes * each // gpus), each
     elif not gpus and nodes * processes + on_top > max(ALWAYS_FIT, hardware.cpus):
         nodes, processes = _shrink(nodes, processes, max(2, hardware.cpus))
@@ -42,7 +43,10 @@ def fit(job: Job, hardware: Hardware) -> Fit:
         roles = {name: role._replace(replicas=1) for name, role in roles.items()}
 
     def sized(each: Job) -> Job:
-        """Set a role's processes and GPUs. Only the nodes that train get GPUs."""
+        """Set a group's processes and GPUs. Only trainers and services get GPUs."""
+        if each.scope in of_services:
+            own = Accelerator(None, of_services[each.scope])
+            return replace(each, resources=replace(each.resources, accelerator=own))
         trains = each is fitted or each is getattr(roles.get("chief"), "job", None)
         resources = replace(each.resources, accelerator=Accelerator(None, gpus if trains else 0))
         return replace(each, resources=resources, nproc_per_node=processes if counts else None)
@@ -50,7 +54,7 @@ def fit(job: Job, hardware: Hardware) -> Fit:
     least = job.min_nodes if job.min_nodes and job.min_nodes < nodes else None
     fitted = replace(job, nodes=nodes, min_nodes=least, roles=roles)
     fitted = fitted.everywhere(sized)
-    spare = iter(hardware.gpus)
+    spare = cycle(hardware.gpus)
     devices = tuple(
         tuple(islice(spare, group.job.resources.gpus))
         for group in fitted.groups()
@@ -60,6 +64,13 @@ def fit(job: Job, hardware: Hardware) -> Fit:
         counts and processes < processes_per_node(job)
     )
     return Fit(fitted, devices, smaller or 0 < gpus < job.resources.gpus)
+
+
+def _gpus_of_services(job: Job, present: int) -> dict[Key, int]:
+    """Return each service's GPUs, by its key: all that it asks for if they fit, or else one."""
+    asked = {role.key: role.job.resources.gpus for role in job.roles.values() if role.service}
+    fits = job.nodes * job.resources.gpus + sum(asked.values()) <= present
+    return asked if fits else {key: min(count, 1, present) for key, count in asked.items()}
 
 
 def _gpus_per_node(job: Job, processes: int, present: int) -> int:
@@ -90,9 +101,11 @@ def shape(job: Job, nodes: int | None = None) -> str:
         else ""
     )
     roles = (
-        counted(role.replicas, name.replace("_", " "))
+        f"the {role.title}" if role.service else counted(role.replicas, name.replace("_", " "))
         for name, role in job.roles.items()
         if role.purpose is not Purpose.TRAINS
     )
-    gpus = counted(nodes * job.resources.gpus, "GPU") if job.resources.gpus else "CPU"
+    count = nodes * job.resources.gpus
+    count += sum(role.job.resources.gpus for role in job.roles.values() if role.service)
+    gpus = counted(count, "GPU") if count else "CPU"
     return f"{listing([counted(nodes, 'node') + each, *roles], 'and')} on {gpus}"

@@ -80,7 +80,7 @@ class RunFolder:
             paths = sorted(self.path.glob("*.log"), key=_in_order)
             nodes = self.nodes() or {}  # second, since a process is recorded before it logs
             for path in paths:
-                label = path.stem.replace("-", " ")
+                label = path.stem.replace("-", " ", 1)
                 if node is None or node in nodes.get(label, ()):
                     stream, at = streams.get(path) or (Stream(label, show, lambda data: None), 0)
                     with path.open("rb") as file:

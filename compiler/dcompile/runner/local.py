@@ -154,12 +154,12 @@ def tasks(
             argv,
             env | _node_env(job, index, port),
             (index,),
-            index == 0 or not plan.ends_with_first,
+            index < (plan.ends_with or job.total_nodes),
         )
         for index, label in enumerate(_labels(plan))
     ]
     return found + (
-        [ray.watcher(f"{ADDRESS}:{port}", job.total_nodes, env)]
+        [ray.watcher(f"{ADDRESS}:{port}", job.member_nodes, env)]
         if plan.rendezvous is Rendezvous.RAY
         else []
     )
@@ -192,10 +192,10 @@ def base_environment() -> dict[str, str]:
     return {**interfaces, **os.environ, "PATH": search_path()}
 
 
-def tuning(job: Job, hardware: Hardware) -> dict[str, str]:
+def tuning(job: Job, hardware: Hardware, has_gpus: bool) -> dict[str, str]:
     """Return a local run's default variables. A rehearsal gets none, as its platform sets none."""
     threads = {
         "OMP_NUM_THREADS": str(max(1, hardware.cpus // (job.total_nodes * processes_per_node(job))))
     }
     # Without these, accelerate and DeepSpeed form no process group on CPUs.
-    return threads | ({} if job.resources.gpus else {**ON_CPU, "DS_ACCELERATOR": "cpu"})
+    return threads | ({} if has_gpus or job.resources.gpus else {**ON_CPU, "DS_ACCELERATOR": "cpu"})

@@ -39,7 +39,7 @@ class LocalTarget:
 
         There may be no machine type for the shrunk job.
         """
-        role = self._asked.roles.get(str(job.scope[-1])) if job.scope else None
+        role = next((each for each in self._asked.roles.values() if each.key == job.scope), None)
         machine = self._target.machine(role.job if role else self._asked, catalogue, [])
         return machine and machine.with_count(0)
 

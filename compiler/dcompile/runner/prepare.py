@@ -25,7 +25,7 @@ from dcompile.plan import Plan
 from dcompile.plan.features import Feature
 from dcompile.plan.needs import Rendezvous
 from dcompile.planner.defaults import ON_CPU
-from dcompile.runner import local
+from dcompile.runner import local, services
 from dcompile.runner.fit import Fit, fit
 from dcompile.runner.hardware import Hardware, search_path
 from dcompile.runner.local_target import LocalTarget
@@ -73,6 +73,11 @@ class Prepared:
         return plan
 
     def tasks(self, job: Job, context: AttemptContext) -> list[Task]:
+        return services.labelled(
+            self._tasks(job, replace(context, services=len(job.services))), job
+        )
+
+    def _tasks(self, job: Job, context: AttemptContext) -> list[Task]:
         name = self.request.target
         if not name:
             return local.tasks(job, context, self.plan)
@@ -116,6 +121,7 @@ class RunRequest:
         """Load and check the job, and fit it to this machine. Raise CompileError or CannotRun."""
         loaded = self._load(overrides)
         job = self._here(loaded)
+        has_tpus = bool(loaded.job and loaded.job.resources.tpu)
         problems = list(rules.check_job(loaded.job)) if loaded.job else []
         plan = job and self.compiler.plan(job, local.LocalPlatform(), loaded, problems)
         diagnostics = self.compiler.diagnose(loaded, problems)
@@ -131,7 +137,7 @@ class RunRequest:
         job = replace(job, resources=plan.job.resources, min_nodes=plan.job.min_nodes)
         snapshot = plan.job.snapshot
         job = job.everywhere(lambda each: replace(each, snapshot=snapshot)) if snapshot else job
-        if plan.cpu_only:
+        if plan.cpu_only or has_tpus:
             job = replace(job, resources=replace(job.resources, accelerator=NO_ACCELERATOR))
         job = _with_installed_mpi(job)
         by_launcher = self.target and Feature.RESTARTS not in plan.capabilities.features.supported
@@ -142,6 +148,8 @@ class RunRequest:
             again = self._load((*overrides, *pins(fitted.job)))
             smaller, notes = as_shrunk(fitted.job, self._here(again))
             fitted = fitted._replace(job=smaller)
+        if has_tpus:
+            notes.append("no TPU is simulated: the job runs as it would on as many CPU nodes")
         if self.target and loaded.job:
             notes += _unlike_the_target(loaded.job.for_target(self.target), plan, fitted.job)
         if job.requirements:
@@ -155,7 +163,13 @@ class RunRequest:
     def _here(self, loaded: Loaded) -> Job | None:
         """Return the job with the rehearsed target's own keys, and then those of `local`."""
         job = loaded.job and loaded.job.for_target(self.target)
-        return job and (job.local or job)
+        job = job and (job.local or job)
+        return _without_tpus(job) if job and job.resources.tpu else job
+
+
+def _without_tpus(job: Job) -> Job:
+    on_cpus = replace(job.resources, accelerator=NO_ACCELERATOR)
+    return replace(job, resources=on_cpus, slices=1, interconnect=None)
 
 
 def _unlike_the_target(job: Job, plan: Plan, fitted: Job) -> Iterator[str]:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from dcompile.diagnostics.display import CompileError
 from dcompile.diagnostics.wording import listing
 from dcompile.job import Job
-from dcompile.runner import monitor, setup
+from dcompile.runner import monitor, services, setup
 from dcompile.runner.attempt import Attempt, Ending
 from dcompile.runner.control import Control, Message, ResizeRequest
 from dcompile.runner.fit import shape
@@ -76,6 +76,7 @@ class LocalRun:
         self.supervisor.console.flush(lambda: self.was_killed or self.interruption(announce=False))
 
     def run_to_the_end(self) -> Ending:
+        services.check_ports(self.job)
         for mount in self.job.mounts:
             if mount.writable and (uri := mount.uri_for("local")):
                 os.makedirs(local_folder(self.job, mount, uri.text), exist_ok=True)
@@ -181,7 +182,7 @@ class LocalRun:
         devices = [device for index in task.nodes for device in self.prepared.fit.devices[index]]
         request = self.prepared.request
         merged = {
-            **({} if request.target else tuning(self.job, request.hardware)),
+            **({} if request.target else tuning(self.job, request.hardware, bool(devices))),
             **base_environment(),
             **task.env,
             **self.after_setup.exported,

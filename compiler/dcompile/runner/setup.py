@@ -46,7 +46,9 @@ def setup_job(job: Job, folder: Path) -> Job:
         setup=setup,
         command=save("after"),
         args=(),
-        roles={},
+        roles={name: role for name, role in job.roles.items() if not role.is_member},
+        # Setup gets their variables, but they start after it.
+        services=tuple(service._replace(start_timeout=0) for service in job.services),
         min_nodes=None,
         launcher_args=(),
     )

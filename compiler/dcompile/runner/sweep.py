@@ -27,6 +27,7 @@ class Point(NamedTuple):
     name: str
     swept: tuple[str, ...]
     gpus: int
+    has_ports: bool  # fixed ones, which two jobs at once would both want
 
 
 class Outcome(NamedTuple):
@@ -53,7 +54,8 @@ class Sweep:
     @property
     def is_side_by_side(self) -> bool:
         smallest = sorted(point.gpus for point in self.points if point.gpus)[:2]
-        return len(smallest) == 2 and sum(smallest) <= len(self._hardware.gpus)
+        fit = len(smallest) == 2 and sum(smallest) <= len(self._hardware.gpus)
+        return fit and not any(point.has_ports for point in self.points)
 
     def run(self) -> None:
         numbers = filter(should_handle, (*STOP_SIGNALS, signal.SIGQUIT))

@@ -33,3 +33,4 @@ class AttemptContext:
     rank_prefix: tuple[str, ...]  # the command prefix that runs one rank under a monitor
     cpus: int
     run_folder: Path | None = None  # for what the later attempts use too
+    services: int = 0  # how many of the nodes are services

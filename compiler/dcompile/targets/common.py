@@ -9,27 +9,36 @@ from dcompile.diagnostics.problems import BadValue, Key, Problem
 from dcompile.diagnostics.wording import shown
 from dcompile.job import Job, Mount
 from dcompile.manifest.render import program
+from dcompile.plan.needs import Needs
 from dcompile.shell.script import Step
 from dcompile.shell.words import join
 
-# A serving node would keep the job alive, and billed, until its timeout. So each holds a
-# connection to the first node, and when that closes it signals the guard, which exits with 0.
-FOLLOW_THE_FIRST = """python3 -c '
+# A serving node would keep the job alive, and billed, until its timeout. So each holds a connection
+# to every node that ends the job, and once all close it signals the guard, which exits with 0.
+_FOLLOW = """python3 -c '
 import os, select, signal, socket, sys, time
-nodes, shell, entrypoint = map(int, sys.argv[1:])
-port, first = int(os.environ["MASTER_PORT"]) - 1, os.environ["NODE_RANK"] == "0"
-server = first and socket.create_server(("", port), backlog=nodes)
-links = [server.accept()[0] for other in range(nodes - 1) if first]
-while not links:
+nodes, deciding, shell, entrypoint = map(int, sys.argv[1:])
+port, rank = int(os.environ["MASTER_PORT"]) - 1, int(os.environ["NODE_RANK"])
+peers = os.environ.get("DCOMPILE_PEERS", os.environ["MASTER_ADDR"]).split(",")
+server = rank < deciding and socket.create_server(("", port - rank), backlog=nodes)
+links = [server.accept()[0] for other in range(nodes - deciding) if server]
+while not server and len(links) < deciding:
     try:
-        links = [socket.create_connection((os.environ["MASTER_ADDR"], port))]
+        links += [socket.create_connection((peers[len(links)].split(":")[0], port - len(links)))]
     except OSError:
         time.sleep(1)
 if os.fork() == 0:
     os.closerange(1, 3)
-    while not select.select([] if first else links, [], [], 1)[0]:
+    while server or len(select.select(links, [], [], 0)[0]) < deciding:
         os.kill(shell, 0)
-    os.kill(entrypoint, signal.SIGUSR1)' {nodes} $$ "$PPID\""""
+        time.sleep(0.5)
+    os.kill(entrypoint, signal.SIGUSR1)' {nodes} {deciding} $$ "$PPID\""""
+
+
+def following(job: Job, needs: Needs) -> tuple[str, ...]:
+    """Return the step that ends the serving nodes, on a platform that waits for every node."""
+    deciding = needs.ends_with(job)
+    return (_FOLLOW.format(nodes=job.total_nodes, deciding=deciding),) if deciding else ()
 
 
 def fetching(parts: Sequence[str], addresses: Mapping[str, str]) -> tuple[Step, ...]:

@@ -47,6 +47,7 @@ class AcceleratorKind(Enum):
     """The kinds of accelerator that a job can ask for."""
 
     GPU = "GPU"
+    TPU = "TPU"
 
 
 @dataclass(frozen=True)

@@ -11,21 +11,24 @@ from dcompile.config.schema.roles import role_types
 from dcompile.config.schema.targets import pin_keys
 from dcompile.diagnostics.problems import BadValue
 from dcompile.job import Purpose
+from dcompile.values import tpus
 from dcompile.values.accelerators import parse_gpu
 from dcompile.values.hosts import expand_hosts
 
 # Returns the resolved value of a dotted key, or None. A mapping is returned empty, since its own
 # values may refer to the key that is being implied.
 Stated = Callable[[str], Any]
+# Counts the entries of the mapping at a dotted key.
+Entries = Callable[[str], int]
 
 
-def implied_value(path: str, stated: Stated) -> str | None:
+def implied_value(path: str, stated: Stated, entries: Entries) -> str | None:
     """Return the key's default, or None. Raises BadValue if the default depends on the target."""
     # These references were more likely meant for a value of the user's own, so they stay errors.
     if path == "version" or stated(f"params.{path}") is not None:
         return None
     if path == "nodes":
-        return str(_nodes(stated))
+        return str(_nodes(stated, entries))
     if path == "nproc_per_node":
         return str(_processes(stated))
     default = schemas.at(schemas.job_schema(), tuple(path.split("."))).get("default")
@@ -37,8 +40,11 @@ def _hosts(stated: Stated) -> list[Any]:
     return hosts if isinstance(hosts, list) else [hosts]
 
 
-def _nodes(stated: Stated) -> int:
-    """Count the hosts, less those of the roles. The schema reports any value that is invalid."""
+def _nodes(stated: Stated, entries: Entries) -> int:
+    """Count the hosts, less those of roles and services. The schema reports any invalid value."""
+    if tpu := stated("resources.tpu"):
+        with suppress(BadValue, ValueError):
+            return tpus.hosts(tpus.parse_tpu(str(tpu))) * int(str(stated("slices") or 1))
     count = 0
     for host in _hosts(stated):
         with suppress(BadValue):
@@ -47,10 +53,12 @@ def _nodes(stated: Stated) -> int:
         if purpose is not Purpose.TRAINS and isinstance(stated(f"roles.{role}"), dict):
             with suppress(ValueError):
                 count -= int(str(stated(f"roles.{role}.replicas") or 1))
-    return max(1, count)
+    return max(1, count - entries("services")) if count else 1
 
 
 def _processes(stated: Stated) -> int:
+    if stated("framework") == "jax" or stated("resources.tpu"):
+        return 1
     gpu = stated("resources.gpu")
     pins = map(".".join, pin_keys())
     decider = next(filter(stated, pins), None) if gpu is None else None

@@ -229,9 +229,17 @@ class Resolver:
                 return {}
             return found and self.whole(found).as_text()
 
+        def entries(other: str) -> int:
+            found = self.look_up(other, ())
+            return (
+                sum(each.value is not None for _, each in self.head(found).node.items())
+                if found
+                else 0
+            )
+
         if path not in self._implied_texts:
             try:
-                self._implied_texts[path] = implied_value(path, stated)
+                self._implied_texts[path] = implied_value(path, stated, entries)
             except BadValue as error:
                 place = node.place.narrow("${" + path + "}")
                 raise Refusal(replace(error.at(key), place=place)) from None

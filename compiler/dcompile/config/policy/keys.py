@@ -43,7 +43,7 @@ def resolve(name: str, place: Place) -> tuple[tuple[str, ...], Schema]:
 
 def _hint(steps: list[str], index: int, place: Place) -> str | None:
     job = schemas.job_schema()
-    named = (key for key, _ in schemas.keys_of(job) if key[0] not in ("roles", "sweep"))
+    named = (key for key, _ in schemas.keys_of(job) if key[0] not in ("roles", "services", "sweep"))
     known = ["target", *TOTALS, *(".".join(map(str, key)) for key in named)]
     if guess := closest(".".join(steps), known, cutoff=0.8):
         return f"did you mean {guess}?"

@@ -10,6 +10,7 @@ from dcompile.diagnostics.problems import BadValue
 from dcompile.diagnostics.wording import shown
 from dcompile.values import images, units
 from dcompile.values.accelerators import parse_gpu
+from dcompile.values.tpus import parse_tpu
 
 _NAME = re.compile(r"[a-z](?:[a-z0-9-]*[a-z0-9])?")
 
@@ -53,4 +54,5 @@ FORMATS: dict[str, Callable[[str], object]] = {
     "options": options,
     "size": units.size,
     "time-span": units.duration,
+    "tpu": parse_tpu,
 }

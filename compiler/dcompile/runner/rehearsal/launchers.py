@@ -62,7 +62,8 @@ def _starts_ray(task: Task) -> bool:
 
 
 def _with_ray(tasks: Sequence[Task], folder: Path, cluster: Cluster) -> list[Task]:
-    nodes, head = len({task.nodes for task in tasks}), cluster.addresses.head()
+    nodes = len({task.nodes for task in tasks}) - cluster.context.services
+    head = cluster.addresses.head()
     program = shutil.which("ray", path=search_path())
     if not program:
         return list(tasks)

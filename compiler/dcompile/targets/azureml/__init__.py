@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from dcompile.job import Job
+from dcompile.manifest.render import program
 from dcompile.plan.capabilities import Capabilities, Container, Features, Network, StopSignal
 from dcompile.plan.code import Delivery
 from dcompile.plan.features import Feature
 from dcompile.plan.needs import BY_RANK, Needs, Rendezvous, Start
-from dcompile.plan.node_env import NodeEnv
+from dcompile.plan.node_env import PEERS, NodeEnv
 from dcompile.shell import words
 from dcompile.targets import fabrics
 from dcompile.targets.azureml import secrets, storage
 from dcompile.targets.azureml.machines import gpu_source, machine, size_is_known
 from dcompile.targets.azureml.rules import check
-from dcompile.targets.azureml.write import following, render
+from dcompile.targets.azureml.write import render
+from dcompile.targets.common import following
 
 __all__ = ["capabilities", "check", "gpu_source", "machine", "render"]
 
@@ -33,7 +35,7 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
             Feature.DISK: "the VM size fixes the disk",
         },
         roles=frozenset({"chief", "head", "parameter_server"}),
-        sharing_roles=frozenset({"parameter_server"}),
+        sharing_roles=frozenset({"parameter_server"} if needs.native else ()),
         mount=storage.folder,
         secret_store=secrets.store(job),
         # Azure starts the command in its own copy of `code`.
@@ -49,6 +51,7 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
         # The pytorch distribution, with one process on each node, sets a launcher's variables.
         by_launcher=BY_RANK | {Rendezvous.MPI},
         node_env=lambda first: NodeEnv(steps=following(job, needs)),
+        peers=lambda: _peers(job),
         open_ports=True,
         fabric=lambda job, machine: fabrics.INFINIBAND,
     )
@@ -60,3 +63,9 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
         stop_signal=StopSignal.COMMAND,
     )
     return Capabilities("azureml", "Azure ML", features, network, container, cloud="Azure")
+
+
+def _peers(job: Job) -> NodeEnv:
+    """Return the steps in which the nodes exchange addresses, as Azure gives only the first's."""
+    exchange = f"python3 -I -c '\n{program('azureml/peers.py').rstrip()}' {job.total_nodes}"
+    return NodeEnv(steps=(f"{PEERS}=$({exchange})", f"export {PEERS}"))

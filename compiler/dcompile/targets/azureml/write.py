@@ -9,12 +9,12 @@ from dcompile.job import Job
 from dcompile.manifest.bundle import Bundle, Document, Header, Submit, Upload
 from dcompile.manifest.render import fill
 from dcompile.plan import Plan
-from dcompile.plan.needs import Needs, Rendezvous, Start
+from dcompile.plan.needs import Rendezvous, Start
 from dcompile.targets import staging
 from dcompile.targets.azureml import storage
 from dcompile.targets.azureml.machines import kubernetes_type, shared_memory
 from dcompile.targets.azureml.rules import parameter_servers
-from dcompile.targets.common import FOLLOW_THE_FIRST, stated_options
+from dcompile.targets.common import stated_options
 from dcompile.values import units
 from dcompile.values.paths import as_text
 
@@ -31,7 +31,7 @@ def render(plan: Plan, folder: Path) -> Bundle:
     serverless = "compute" not in settings
     line, shm = spec.script.one_line(as_exec=bool(spec.guard)), shared_memory(plan)
     if spec.guard:
-        follows = plan.start is Start.LAUNCHER and plan.ends_with_first
+        follows = plan.start is Start.LAUNCHER and bool(plan.ends_with)
         line = spec.guard._replace(ends_on_usr1=follows).around(line.removeprefix("exec "))
     text = fill(
         "azureml/job.yaml.j2",
@@ -57,12 +57,6 @@ def render(plan: Plan, folder: Path) -> Bundle:
     submit = Submit(("az", "ml", "job", "create", "-f", document.file, *where))
     uploads = staging.uploads(job, None) or ((Upload(job.code),) if job.code else ())
     return Bundle((document,), submit, uploads)
-
-
-def following(job: Job, needs: Needs) -> tuple[str, ...]:
-    """Return the step that ends the serving nodes with the first, since Azure waits for all."""
-    is_needed = needs.ends_with_first(job)
-    return (FOLLOW_THE_FIRST.format(nodes=job.total_nodes),) if is_needed else ()
 
 
 def _code(job: Job, folder: Path) -> str | None:

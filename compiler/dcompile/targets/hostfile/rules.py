@@ -15,7 +15,9 @@ def check(plan: Plan) -> Iterator[Problem]:
     if job.total_nodes > max(1, len(job.hosts)):
         message = f"the job needs {job.total_nodes} machines, but hosts names {len(job.hosts)}"
         hint = "list a host for each node, such as hosts: gpu[01-04]"
-        yield Problem("too-few-hosts", ("hosts",), message, hint, (("nodes",), ("roles",)))
+        yield Problem(
+            "too-few-hosts", ("hosts",), message, hint, (("nodes",), ("roles",), ("services",))
+        )
     seen: dict[str, Host] = {}
     for host in job.hosts:
         first = seen.setdefault(host.name.lower(), host)

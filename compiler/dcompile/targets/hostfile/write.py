@@ -29,7 +29,7 @@ def render(plan: Plan, folder: Path) -> Bundle:
         machines=job.total_nodes,
         # mpirun reaches the other hosts itself.
         started=plan.started_nodes,
-        ends_with_first=plan.ends_with_first,
+        deciding=plan.ends_with,
         peers=plan.needs_peers,
         secrets=[secret.variable for secret in job.secrets],
         port=PORT,
@@ -41,7 +41,9 @@ def render(plan: Plan, folder: Path) -> Bundle:
         delimiter=delimiter_for(script),
     )
     hosts = hostfile_lines(plan.capabilities.network.hosts)
-    usage = f"Start {job.name}: {{command}}, or deepspeed --hostfile hostfile ..."
+    # DeepSpeed's launcher would train on every host.
+    by_deepspeed = ", or deepspeed --hostfile hostfile ..." * (job.member_nodes == job.total_nodes)
+    usage = f"Start {job.name}: {{command}}{by_deepspeed}"
     documents = (
         Document("hostfile", hosts, header=Header(usage, labels=True)),
         Document("launch.sh", launch, header=Header("Start: {command}", description=True)),

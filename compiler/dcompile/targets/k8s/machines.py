@@ -11,21 +11,26 @@ from dcompile.job import GPU, Job, Resources
 from dcompile.machines.catalogue import PROVIDERS, Catalogue, Machine
 from dcompile.machines.fabric import INTERCONNECT, fast_rows, unused, with_fabric
 from dcompile.machines.pick import Cloud, choose, has_model, holds, pick
+from dcompile.machines.tpus import slice_machine
 from dcompile.targets import fabrics
 from dcompile.targets.k8s import fabric, placement
 from dcompile.targets.k8s.placement import INSTANCE_TYPE, PIN, PROVIDER
 from dcompile.values.accelerators import Accelerator
+
+_OF_A_GROUP = (("roles",), ("services",))
 
 
 def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine | None:
     """Return the machine, with only the GPUs that the pod takes. None leaves it to the labels."""
     settings = job.section("k8s")
     provider, pin = settings.get("provider"), settings.get("instance_type")
+    if job.resources.tpu:
+        return slice_machine(job, "gke", "GKE", PIN, problems)
     cloud = _cloud(catalogue, provider, _stated_type(job))
     if job.interconnect == "fast":
         return _fast(job, cloud, problems)
     is_known = provider or pin
-    if is_known and job.nodes > 1 and not job.interconnect and job.scope[:1] != ("roles",):
+    if is_known and job.nodes > 1 and not job.interconnect and job.scope[:1] not in _OF_A_GROUP:
         problems += _unused_fabric(job, catalogue)
     if pin:
         # On a cluster of one's own, the label may have any value.
@@ -37,6 +42,8 @@ def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine 
 
 def billed(job: Job, node: Machine | None, catalogue: Catalogue) -> tuple[Machine | None, float]:
     """Return the machine under a pod, or else the smallest that holds it, and the pod's share."""
+    if job.resources.tpu:
+        return node, 1
     provider, model = job.section("k8s").get("provider"), placement.selected_model(job)
     name, gpus = (node and node.name) or _stated_type(job), job.resources.gpus
     if not (name or (provider and (model or not gpus))):

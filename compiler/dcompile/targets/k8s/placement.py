@@ -14,6 +14,7 @@ from dcompile.machines.pick import has_model
 from dcompile.manifest.patch import patches_in
 from dcompile.targets import gpu_sources
 from dcompile.targets.gpu_sources import GpuSource, Odds
+from dcompile.targets.k8s import tpus
 from dcompile.values import accelerators
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
@@ -82,7 +83,7 @@ def model_to_select(job: Job) -> str | None:
     settings = job.section("k8s")
     if "provider" not in settings or _model_label(job) in settings.get("node_selector", {}):
         return None
-    return job.resources.accelerator.model if job.resources.accelerator else None
+    return job.resources.gpu_model
 
 
 def _model_label(job: Job) -> str:
@@ -99,10 +100,7 @@ def _label_value(provider: str, model: str) -> str | None:
 
 def check(job: Job) -> Iterator[Problem]:
     settings = job.section("k8s")
-    provider, model = (
-        settings.get("provider"),
-        job.resources.accelerator and job.resources.accelerator.model,
-    )
+    provider, model = settings.get("provider"), job.resources.gpu_model
     if model and not (provider or settings.get("node_selector") or "instance_type" in settings):
         message = (
             f"Kubernetes has no portable way to ask for {model} GPUs, so any model may be given"
@@ -175,8 +173,8 @@ def _node_kind(job: Job) -> str | None:
 def node_selector(job: Job, machine: Machine | None) -> dict[str, str]:
     settings = job.section("k8s")
     provider, model, kind = settings.get("provider"), model_to_select(job), _node_kind(job)
-    selector: dict[str, str | None] = {}
-    if machine and machine.name:
+    selector = tpus.selector(job, machine)
+    if machine and machine.name and not selector:
         selector[INSTANCE_TYPE] = machine.name
     # GKE's autoscaler goes by the model's label too, and an N1 machine may have any model.
     if model and provider == "gke":
@@ -241,11 +239,9 @@ def tolerations(job: Job) -> list[dict[str, Any]]:
     if job.resources.gpus:
         ours.append({"key": gpu_resource(job), "operator": "Exists"})
         ours += [{"key": "sku", "value": "gpu"}] if provider == "aks" else []
-    if (
-        provider == "gke"
-        and job.resources.accelerator
-        and job.resources.accelerator.model in _ON_ARM
-    ):
+    if job.resources.tpu:
+        ours.append({"key": tpus.RESOURCE, "operator": "Exists"})
+    if provider == "gke" and job.resources.gpu_model in _ON_ARM:
         ours.append({"key": "kubernetes.io/arch", "value": "arm64"})
     if job.spot and provider in ("gke", "aks"):
         ours.append(dict(zip(("key", "value"), SPOT[provider], strict=True)))

@@ -9,7 +9,7 @@ from dcompile.job import Job, Purpose, Resources
 from dcompile.manifest.patch import dict_at, merged, read_yaml
 from dcompile.manifest.render import Quoted, as_yaml, fill
 from dcompile.plan import NodeSpec, Plan
-from dcompile.targets.k8s import fabric, placement, security, volumes
+from dcompile.targets.k8s import fabric, placement, security, tpus, volumes
 from dcompile.targets.k8s.placement import QUEUE_LABEL
 from dcompile.values.units import size_text
 
@@ -85,7 +85,7 @@ def pod_template(
         {id(section[key]): section[key] for section in sections if key in section}.values()
         for key in ("container_patch", "pod_patch")
     )
-    amends = [fabric.pod_patch(spec, container), amend]
+    amends = [fabric.pod_patch(spec, container), tpus.pod_patch(spec, container), amend]
     if not (any(amends) or security.is_restricted(job) or container_patches or pod_patches):
         return Quoted(text)
     pod = read_yaml(text)
@@ -139,6 +139,7 @@ def _resources(resources: Resources, gpu_resource: str) -> dict[str, dict[str, s
         "ephemeral-storage": resources.disk and size_text(resources.disk),
     }
     limits = {"memory": memory, gpu_resource: str(resources.gpus) if resources.gpus else None}
+    limits |= {tpus.RESOURCE: str(resources.tpu.count)} if resources.tpu else {}
     return _stated(requests=_present(requests), limits=_present(limits))
 
 

@@ -13,7 +13,7 @@ from dcompile.job import Job
 from dcompile.manifest.bundle import Bundle
 from dcompile.manifest.patch import dict_at, patches_in, read_yaml
 from dcompile.plan import Plan
-from dcompile.targets.k8s import code, fabric, placement, security, volumes
+from dcompile.targets.k8s import code, fabric, placement, security, tpus, volumes
 from dcompile.targets.k8s.kinds import kind_for
 from dcompile.targets.k8s.names import DNS_LABEL, is_object_name
 
@@ -33,6 +33,7 @@ def check(plan: Plan) -> Iterator[Problem]:
     for spec in plan.specs:
         found = (*_check_pod(spec.job), *placement.check(spec.job), *fabric.check(spec))
         found += (*placement.check_selector(spec.job, spec.machine),)
+        found += (*tpus.check(spec.job, spec.machine),)
         yield from (replace(problem, scope=spec.job.scope) for problem in found)
     yield from (*volumes.check(plan), *security.check(plan), *_check_host_network(plan))
     yield from code.check(plan.job)

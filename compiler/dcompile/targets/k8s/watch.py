@@ -54,6 +54,8 @@ def is_wanted(job: Job) -> bool:
     """Return whether a group of fixed size is watched. All its pods must be able to take part."""
     if not (job.spot or job.max_restarts) or job.total_nodes < 2:
         return False
+    if job.slices > 1:  # the index of a pod does not tell its slice
+        return False
     has_one_image = all(role.job.image == job.image for role in job.roles.values())
     return has_one_image and not is_patched_out(job)
 
@@ -66,7 +68,7 @@ def prefix(plan: Plan, spec: NodeSpec) -> tuple[str, ...]:
     """Return the words before the shell of a pod in a group of fixed size."""
     if plan.job.min_nodes or not is_wanted(plan.job):
         return ()
-    mode, pods = "first" if plan.ends_with_first else "all", plan.started_nodes
+    mode, pods = str(plan.ends_with or "all"), plan.started_nodes
     numbers = (spec.group.first, pods, pods, _grace(plan.job))
     return spec.script.shell, "-c", _IF_PYTHON, "sh", program(_FILE), mode, *map(str, numbers)
 

@@ -23,7 +23,7 @@ def entrypoint_and_arguments(plan: Plan) -> tuple[list[str], list[str]]:
         words, start = _pieces(script.one_line()), f"sh -c {_AS_PIECES}"
     prefix: tuple[str, ...] = ()
     if guard:  # whose whole line would not fit in one word
-        prefix = "sh", "-c", guard._replace(ends_on_usr1=plan.ends_with_first).line('"$@"'), "sh"
+        prefix = "sh", "-c", guard._replace(ends_on_usr1=bool(plan.ends_with)).line('"$@"'), "sh"
         start = DEFAULT_SIGNALS + start
     entrypoint = [*prefix, "sh", "-c", f"exec {start}", "sh", *words[:-_MOST_WORDS]]
     if len(entrypoint) > _MOST_WORDS:

@@ -9,7 +9,7 @@ from dcompile.job import Job
 from dcompile.plan.needs import Needs
 from dcompile.plan.node_env import ALONE, ONLY_PEER, PEERS, PORT, NodeEnv
 from dcompile.shell.words import Var
-from dcompile.targets.common import FOLLOW_THE_FIRST
+from dcompile.targets.common import following
 
 RESOURCE_CONFIG = "/opt/ml/input/config/resourceconfig.json"
 # The address at which the other nodes reach this one. The default route may use another interface.
@@ -44,8 +44,7 @@ print(",".join("%s:%d" % (host, port + index) for index, host in enumerate(hosts
 def node_env(job: Job, needs: Needs) -> NodeEnv:
     if job.total_nodes == 1:
         return ALONE
-    follow = [FOLLOW_THE_FIRST.format(nodes=job.total_nodes)] if needs.ends_with_first(job) else []
-    return NodeEnv({"MASTER_PORT": str(PORT)}, (_PLACE, "export $place", *follow))
+    return NodeEnv({"MASTER_PORT": str(PORT)}, (_PLACE, "export $place", *following(job, needs)))
 
 
 def peers(job: Job) -> NodeEnv:

@@ -69,7 +69,7 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
         code=code.DELIVERY,
     )
     # Nodes that never exit are started by a second srun, which counts them from 0 again.
-    rank = "$((DCOMPILE_FIRST + SLURM_NODEID))" if needs.ends_with_first(job) else '"$SLURM_NODEID"'
+    rank = "$((DCOMPILE_FIRST + SLURM_NODEID))" if needs.ends_with(job) else '"$SLURM_NODEID"'
     # The batch script exports the addresses.
     network = Network(
         native={Rendezvous.MPI: Start.PROCESS},

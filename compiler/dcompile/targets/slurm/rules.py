@@ -110,7 +110,7 @@ def _gpus(job: Job) -> Iterator[Problem]:
             message = f"this asks for {counted(count, 'GPU')}, but resources.gpu for {gpus}"
             hint = "give both the same count; resources.gpu decides how many processes start"
             yield Problem("slurm-option", request.key, message, hint, (GPU,))
-    model = job.resources.accelerator and job.resources.accelerator.model
+    model = job.resources.gpu_model
     chosen = options.names_any(job, "partition", "constraint", "nodelist", "reservation")
     if model and not request and not chosen:
         message = f"each cluster has its own name for {model} GPUs, so any model may be given"

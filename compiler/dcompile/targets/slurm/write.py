@@ -34,7 +34,7 @@ def render(plan: Plan, folder: Path) -> Bundle:
         shell = _own_shell(job)
     if guard := _guard(plan):
         shell = [*guard.prefix(shell[0]), *shell]
-    in_function = bool(plan.ends_with_first or job.max_restarts)
+    in_function = bool(plan.ends_with or job.max_restarts)
     indent = "  " * in_function
     text = fill(
         "slurm/job.sbatch.j2",
@@ -51,7 +51,9 @@ def render(plan: Plan, folder: Path) -> Bundle:
         in_function=in_function,
         indent=Quoted(indent),
         step=Quoted(f" \\\n  {indent}".join(words.join(row) for row in _step(plan, shell) if row)),
-        servers=plan.ends_with_first and plan.started_nodes - 1,
+        deciding=plan.ends_with,
+        leading=Quoted("${hosts[0]}" if plan.ends_with == 1 else "$leading"),
+        servers=plan.started_nodes - plan.ends_with,
         restarts=job.max_restarts,
         stopped=job.grace and STOPPED,
     )

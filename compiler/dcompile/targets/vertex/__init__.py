@@ -8,10 +8,11 @@ from dcompile.job import Job
 from dcompile.plan.capabilities import Capabilities, Container, Features, Network, StopSignal
 from dcompile.plan.features import Feature
 from dcompile.plan.needs import BY_RANK, Needs, Rendezvous, Start
-from dcompile.plan.node_env import ALONE, ONLY_PEER, NodeEnv
+from dcompile.plan.node_env import ALONE, ONLY_PEER, PEERS, NodeEnv
 from dcompile.shell import words
 from dcompile.targets.vertex import fabric, secrets, storage
 from dcompile.targets.vertex.machines import gpu_source, machine, other_machines
+from dcompile.targets.vertex.pools import positions
 from dcompile.targets.vertex.rules import MAX_ENV, check
 from dcompile.targets.vertex.write import render
 
@@ -24,6 +25,11 @@ import json, os
 spec = json.loads(os.environ["CLUSTER_SPEC"])
 host, port = spec["cluster"]["workerpool0"][0].rsplit(":", 1)
 print("MASTER_ADDR=%s MASTER_PORT=%s NODE_RANK=%d" % (host, port, {rank}))')"""
+
+_PEERS = """{peers}=$(python3 -c '
+import json, os
+cluster = json.loads(os.environ["CLUSTER_SPEC"])["cluster"]
+print(",".join(peer for pool in {pools} for peer in cluster["workerpool%d" % pool]))')"""
 
 
 def capabilities(job: Job, needs: Needs) -> Capabilities:
@@ -41,12 +47,16 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
         native={} if alone else {Rendezvous.TF_CONFIG: Start.NODE},
         by_launcher=BY_RANK | {Rendezvous.MPI},
         node_env=lambda first: ALONE if alone else _node_env(first),
-        peers=(lambda: ONLY_PEER) if alone else None,
+        peers=lambda: ONLY_PEER if alone else _peers(job),
         fabric=fabric.node_env,
     )
+    if job.resources.tpu:
+        # What the hosts of a slice are told is undocumented, so nothing is built on it.
+        network = Network(by_launcher=frozenset({Rendezvous.TPU} if job.slices == 1 else ()))
     container = Container(
         provisions=True,
         per_group=True,
+        joins_trainers=bool(job.resources.tpu),
         needs_image=True,
         env_is_literal=_env_is_literal,
         max_env=MAX_ENV,
@@ -58,6 +68,11 @@ def capabilities(job: Job, needs: Needs) -> Capabilities:
 def _node_env(first: int) -> NodeEnv:
     rank = f'spec["task"]["index"] + {first}' if first else "0"
     return NodeEnv(steps=(_FROM_CLUSTER_SPEC.format(rank=rank), "export $place"))
+
+
+def _peers(job: Job) -> NodeEnv:
+    listing = _PEERS.format(peers=PEERS, pools=list(positions(job).values()))
+    return NodeEnv(steps=(listing, f"export {PEERS}"))
 
 
 def _env_is_literal(value: str) -> bool:

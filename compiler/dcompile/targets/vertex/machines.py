@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from dcompile.diagnostics.problems import Problem, Refusal, with_related_key
 from dcompile.diagnostics.wording import choose_from
-from dcompile.job import GPU, Job, Resources
+from dcompile.job import GPU, TPU, Job, Resources
 from dcompile.machines.catalogue import Catalogue, Machine, accelerator_for
 from dcompile.machines.fabric import choose_for
 from dcompile.machines.pick import Cloud
+from dcompile.machines.tpus import slice_machine
 from dcompile.targets import gpu_sources
 from dcompile.targets.gpu_sources import GpuSource, Odds
 from dcompile.targets.vertex.pools import reduction_servers
@@ -21,6 +22,11 @@ _ACCELERATOR = ("vertex", "accelerator_type")
 
 
 def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine:
+    if job.resources.tpu:
+        if "accelerator_type" in job.section("vertex"):
+            message = "a TPU's machine type names its accelerator"
+            raise Refusal(Problem("gpu-model", _ACCELERATOR, message, "remove it", (TPU,)))
+        return slice_machine(job, "vertex", "Vertex", ("vertex", "machine_type"), problems)
     cloud = Cloud("Vertex", catalogue.rows("vertex"), ("vertex", "machine_type"))
     settings = job.section("vertex")
     pin, accelerator = settings.get("machine_type"), settings.get("accelerator_type")

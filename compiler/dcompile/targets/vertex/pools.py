@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import count
 from typing import Any
 
 from dcompile.job import Job
@@ -12,6 +13,7 @@ from dcompile.targets.vertex.storage import nfs_mounts
 from dcompile.values.units import GIB
 
 _POSITIONS = {"chief": 0, "head": 0, "worker": 1, "parameter_server": 2, "evaluator": 3}
+POOLS = 4
 _REDUCERS = 2
 _REDUCER_IMAGE = "{}-docker.pkg.dev/vertex-ai-restricted/training/reductionserver:latest"
 
@@ -26,20 +28,33 @@ def reduction_servers(job: Job) -> tuple[int, str]:
     return fields["replicas"], fields.get("machine_type", "n1-highcpu-16").lower()
 
 
+def positions(job: Job) -> dict[str, int]:
+    """Return each group's pool, in the order of the nodes. One with no place takes a free pool."""
+    if job.resources.tpu:
+        return {"node": 0}
+    roles = [group.role for group in job.groups()]
+    taken = {_POSITIONS.get(role) for role in roles}
+    taken |= {_REDUCERS} if reduction_servers(job)[0] else set()
+    free = (position for position in count() if position not in taken)
+    return {role: _POSITIONS[role] if role in _POSITIONS else next(free) for role in roles}
+
+
 def skips_a_pool(plan: Plan) -> bool:
-    taken = {_POSITIONS[spec.group.role] for spec in plan.specs}
+    taken = set(positions(plan.job).values())
     taken |= {_REDUCERS} if reduction_servers(plan.job)[0] else set()
     return len(taken) <= max(taken)
 
 
 def first_nodes(plan: Plan) -> dict[str, int]:
     """Return the index of each pool's first node, by the pool's name. Reducers are not nodes."""
-    return {f"workerpool{_POSITIONS[spec.group.role]}": spec.group.first for spec in plan.specs}
+    places = positions(plan.job)
+    return {f"workerpool{places[spec.group.role]}": spec.group.first for spec in plan.specs}
 
 
 def pools(plan: Plan) -> list[dict[str, Any] | None]:
     """Return the template's values for each pool, with None for a pool that is skipped."""
-    taken = {_POSITIONS[spec.group.role]: _pool(plan, spec) for spec in plan.specs}
+    places = positions(plan.job)
+    taken = {places[spec.group.role]: _pool(plan, spec) for spec in plan.specs}
     replicas, machine_type = reduction_servers(plan.job)
     if replicas:
         continent = plan.job.section("vertex").get("region", "us").partition("-")[0]
@@ -63,7 +78,8 @@ def _pool(plan: Plan, spec: NodeSpec) -> dict[str, Any]:
     trainers = plan.spec("worker") or plan.specs[0]
     alike = spec.machine and trainers.machine and spec.machine.hardware == trainers.machine.hardware
     return {
-        "replicas": spec.group.replicas,
+        # A slice is one replica, whose container runs on each of its hosts.
+        "replicas": 1 if spec.job.resources.tpu else spec.group.replicas,
         "machine": spec.machine,
         "reservation": settings.get("reservation") if alike else None,
         "disk": {name: value for name, value in disk.items() if value},

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from dcompile.config.yaml.nodes import MISSING, Node
 from dcompile.machines.reverse import resources_for
+from dcompile.machines.tpus import hosts
 from dcompile.manifest.draft import (
     JobDraft,
     PoolDraft,
@@ -125,6 +126,9 @@ def _read_machine(field: Field, pool: PoolDraft) -> None:
     accelerator = "" if accelerator.endswith("UNSPECIFIED") else accelerator
     count = machine["acceleratorCount"].number(1)
     pool.resources, enough = resources_for("vertex", name, accelerator if count else "", count)
+    topology = machine["tpuTopology"].peek()
+    if host := next((h for h in hosts() if h.name == name and topology in h.topologies), None):
+        pool.resources, enough = {"tpu": f"{host.model}:{machine['tpuTopology'].text()}"}, True
     settings = {"disk_type": disk["bootDiskType"].text()}
     if not enough and pool.role in ("chief", "worker"):
         settings["machine_type"] = name

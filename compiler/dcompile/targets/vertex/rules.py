@@ -9,13 +9,13 @@ from dataclasses import replace
 
 from dcompile.diagnostics.problems import Problem, Refusal
 from dcompile.diagnostics.wording import listing, shown
-from dcompile.job import GPU, Job, Resources
+from dcompile.job import GPU, TPU, Job, Resources
 from dcompile.machines.catalogue import Catalogue
 from dcompile.machines.pick import Cloud, choose
 from dcompile.plan import NodeSpec, Plan
 from dcompile.targets.common import long_name
 from dcompile.targets.vertex import fabric, secrets
-from dcompile.targets.vertex.pools import reduction_servers, skips_a_pool
+from dcompile.targets.vertex.pools import POOLS, positions, reduction_servers, skips_a_pool
 from dcompile.targets.vertex.storage import bucket
 from dcompile.values import accelerators
 from dcompile.values.accelerators import NO_ACCELERATOR
@@ -48,7 +48,15 @@ def check(plan: Plan) -> Iterator[Problem]:
         found = (*_pool(spec), *_machine(spec), *_image(spec.job), *fabric.check(spec))
         yield from (replace(problem, scope=spec.job.scope) for problem in found)
     yield from _reduction_servers(plan)
-    if skips_a_pool(plan):
+    if job.spot and job.resources.tpu and job.nodes > 1:
+        message = "Vertex has spot TPUs only for a slice of one host"
+        yield Problem("vertex-setting", ("spot",), message, "remove it", (TPU,))
+    if beyond := [role for role, position in positions(job).items() if position >= POOLS]:
+        group = job.roles[beyond[0]]
+        message = f"Vertex has {POOLS} worker pools, and none is left for the {group.title}"
+        hint = "start two servers from one service's command, or use another target"
+        yield Problem("unsupported", group.key, message, hint, at_key=True)
+    elif skips_a_pool(plan):
         key = ("roles",) if job.has_servers else _REDUCERS
         message = "the job skips a worker pool, and gcloud cannot submit such a job"
         hint = (

@@ -23,7 +23,7 @@ def render(plan: Plan, folder: Path) -> Bundle:
     job, settings = plan.job, plan.job.section("vertex")
     strategy = "FLEX_START" if settings.get("flex_start") else "SPOT" if job.spot else None
     # A static group cannot take a single replica back after a pre-emption.
-    together = plan.started_nodes > 1
+    together = plan.started_nodes > 1 and not job.resources.tpu
     config = fill(
         "vertex/config.yaml.j2",
         pools=pools(plan),

@@ -116,7 +116,7 @@ spec:
                               return "stop"
                       elif word == "done":
                           done.add(link)
-                          if len(done) == len(group) or (mode == "first" and link is group[0]):
+                          if done.issuperset(group[: int(mode)] if mode.isdecimal() else group):
                               return "finish"
                       elif word in ("failed", "oom"):
                           failed.insert(0 if word == "oom" else len(failed), link)

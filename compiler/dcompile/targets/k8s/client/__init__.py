@@ -62,6 +62,7 @@ def describe(request: Request) -> Facts:
         "pods": request.plan.job.min_nodes or request.plan.started_nodes,
         # The index of each role's first node.
         "first": {spec.group.role: spec.group.first for spec in request.plan.specs},
+        "slice": request.plan.job.nodes // request.plan.job.slices,
     }
 
 

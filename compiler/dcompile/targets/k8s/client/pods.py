@@ -62,7 +62,7 @@ class Pod(NamedTuple):
 def pods_of(submission: Submission, workload: Object, run: Run) -> list[Pod]:
     """Return the pods, the oldest first."""
     found = {
-        data["metadata"]["uid"]: _identified(data, workload["kind"], submission.job["first"])
+        data["metadata"]["uid"]: _identified(data, workload["kind"], submission.job)
         for selector in pod_selectors(workload)
         for data in items(submission.place, run, "pods", selector)
     }
@@ -71,7 +71,7 @@ def pods_of(submission: Submission, workload: Object, run: Run) -> list[Pod]:
     )
 
 
-def _identified(data: Object, kind: str, first: Facts) -> Pod:
+def _identified(data: Object, kind: str, job: Facts) -> Pod:
     labels, name = data["metadata"].get("labels") or {}, data["metadata"]["name"]
     if kind == "RayJob":
         role = labels.get("ray.io/node-type")
@@ -88,4 +88,6 @@ def _identified(data: Object, kind: str, first: Facts) -> Pod:
     if not index.isdecimal():
         return Pod(data, None, name)
     role = next((labels[key].lower() for key in _ROLE_LABELS if key in labels), "node")
-    return Pod(data, first.get(_ROLES.get(role, role), 0) + int(index), None)
+    first = job["first"].get(_ROLES.get(role, role), 0)
+    first += job.get("slice", 0) * int(labels.get("jobset.sigs.k8s.io/job-index", 0))
+    return Pod(data, first + int(index), None)

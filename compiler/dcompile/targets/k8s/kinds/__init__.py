@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Protocol, cast
 
 from dcompile.diagnostics.problems import Problem
-from dcompile.job import Job
+from dcompile.job import Group, Job
 from dcompile.plan import Plan
 from dcompile.plan.capabilities import Capabilities
 from dcompile.plan.needs import Needs, Rendezvous
@@ -36,9 +36,18 @@ def _module(name: str) -> Kind:
 
 def default_kind(job: Job, needs: Needs) -> str:
     """Return a plain Job, unless an operator is the better way to perform the rendezvous."""
+    apart = (group for group in job.roles.values() if not group.is_member)
+    # A Job has one pod template, and is one slice.
+    if job.slices > 1 or any(_has_own_pods(group, job) for group in apart):
+        return "jobset"
     operators = {
         Rendezvous.MPI: job.nodes > 1 and "mpijob",
         Rendezvous.TF_CONFIG: job.has_servers and "tfjob",
         Rendezvous.RAY: "rayjob",
     }
-    return str(operators.get(needs.rendezvous) or "job")
+    return str((needs.native and operators.get(needs.rendezvous)) or "job")
+
+
+def _has_own_pods(group: Group, job: Job) -> bool:
+    own = group.job
+    return (own.image, own.resources) != (job.image, job.resources) or "k8s" in group.stated

@@ -13,7 +13,7 @@ from dcompile.plan.capabilities import Capabilities, Launcher, Network
 from dcompile.plan.features import Feature
 from dcompile.plan.needs import BY_RANK, Needs, Rendezvous
 from dcompile.plan.node_env import ALONE, ONLY_PEER, PEERS, PORT, NodeEnv
-from dcompile.targets.k8s import watch
+from dcompile.targets.k8s import tpus, watch
 from dcompile.targets.k8s.kinds.base import pod_capabilities
 from dcompile.targets.k8s.names import check_name
 from dcompile.targets.k8s.pod import Objects, metadata, pod_template
@@ -21,6 +21,8 @@ from dcompile.targets.k8s.pod import Objects, metadata, pod_template
 
 def capabilities(job: Job, needs: Needs) -> Capabilities:
     network = indexed_network(job, lambda index: f"{job.name}-{index}.{job.name}")
+    if job.resources.tpu:  # all of a Job's pods are on one slice
+        network = network._replace(peers=None) if job.slices == 1 else Network()
     base = pod_capabilities(job, "a Kubernetes Job", network, Feature.TIMEOUT, Feature.RESTARTS)
     if needs.rendezvous is not Rendezvous.TORCH:
         return base
@@ -56,8 +58,8 @@ def _needs_one_size(job: Job) -> str | None:
 
 def indexed_network(job: Job, host: Callable[[int], str]) -> Network:
     """Return the network of pods whose host names follow from their index."""
-    by_launcher = BY_RANK | {Rendezvous.MPI}
-    if job.total_nodes == 1:
+    by_launcher = BY_RANK | {Rendezvous.MPI, Rendezvous.TPU}
+    if job.total_nodes == 1 and not job.resources.tpu:
         return Network(
             by_launcher=by_launcher, node_env=lambda first: ALONE, peers=lambda: ONLY_PEER
         )
@@ -66,6 +68,8 @@ def indexed_network(job: Job, host: Callable[[int], str]) -> Network:
         # Kubernetes adds the index after our variables, so none of them can refer to it.
         rank = f"$((JOB_COMPLETION_INDEX + {first}))" if first else '"$JOB_COMPLETION_INDEX"'
         watched = watch.address(host(0)) if watch.is_wanted(job) else {}
+        if job.resources.tpu:
+            return NodeEnv(watched)
         env = {"MASTER_ADDR": host(0), "MASTER_PORT": str(PORT), **watched}
         return NodeEnv(env, (f"export NODE_RANK={rank}",))
 
@@ -84,7 +88,7 @@ def check(plan: Plan) -> Iterator[Problem]:
 def objects(plan: Plan) -> Objects:
     job, [spec] = plan.job, plan.specs
     is_watched = bool(job.min_nodes) or watch.is_wanted(job)
-    own = {"restartPolicy": "Never", "subdomain": job.name}
+    own = {"restartPolicy": "Never", "subdomain": job.name, **tpus.in_one_pool(job)}
     workload = fill(
         "k8s/job.yaml.j2",
         metadata=metadata(job),
@@ -93,7 +97,9 @@ def objects(plan: Plan) -> Objects:
         backoff_limit=job.max_restarts * (1 if is_watched else plan.started_nodes),
         uncounted=is_watched and watch.RESTART,
         timeout=job.timeout,
-        ends_with_first=plan.ends_with_first or job.min_nodes,
+        deciding=f"0-{plan.ends_with - 1}"
+        if plan.ends_with > 1
+        else "0" * bool(plan.ends_with or job.min_nodes),
         pod=pod_template(plan, spec, "trainer", own, prefix=watch.prefix(plan, spec)),
     )
     service = fill("k8s/service.yaml.j2", metadata=metadata(job, workload=False), name=job.name)

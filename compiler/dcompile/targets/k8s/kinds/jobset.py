@@ -1,17 +1,17 @@
-"""A JobSet: one Indexed Job, or one for each role. Unlike a Job, it restarts all pods together."""
+"""A JobSet: one Indexed Job, or one for each role or slice. It restarts all pods together."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from dcompile.diagnostics.problems import Problem
-from dcompile.job import Job
+from dcompile.job import Group, Job
 from dcompile.manifest.render import fill
 from dcompile.plan import Plan
 from dcompile.plan.capabilities import Capabilities
 from dcompile.plan.features import Feature
 from dcompile.plan.needs import Needs
-from dcompile.targets.k8s import watch
+from dcompile.targets.k8s import tpus, watch
 from dcompile.targets.k8s.kinds.base import pod_capabilities
 from dcompile.targets.k8s.kinds.job import indexed_network
 from dcompile.targets.k8s.names import check_name
@@ -26,46 +26,59 @@ def _name(role: str) -> str:
 
 
 def capabilities(job: Job, needs: Needs) -> Capabilities:
-    groups = job.groups()
-    # A success policy names whole Jobs, so a first node that ends the job needs one of its own.
-    per_group = bool(job.roles) or needs.ends_with_first(job)
+    # A success policy names whole Jobs, so the nodes that end the job need their own.
+    per_group = bool(job.roles or needs.ends_with(job))
+    groups = needs.joined(job, job.groups())
 
     def host(index: int) -> str:
         group = next(group for group in reversed(groups) if group.first <= index)
         role, place = (_name(group.role), index - group.first) if per_group else ("node", index)
-        return f"{job.name}-{role}-0-{place}.{job.name}"
+        copy, place = divmod(place, _pods(group) if per_group else job.total_nodes // job.slices)
+        return f"{job.name}-{role}-{copy}-{place}.{job.name}"
 
     network = indexed_network(job, host)
-    return pod_capabilities(
+    base = pod_capabilities(
         job, "a JobSet", network, Feature.TIMEOUT, Feature.RESTARTS, per_group=per_group
     )
+    return base._replace(container=base.container._replace(joins_trainers=True))
+
+
+def _pods(group: Group) -> int:
+    """Count the pods of each of a group's Jobs. There is one Job for each slice."""
+    return group.replicas // group.job.slices
 
 
 def check(plan: Plan) -> Iterator[Problem]:
-    tightest = max(
-        plan.specs, key=lambda spec: len(_name(spec.group.role) + str(spec.group.replicas - 1))
-    )
-    return check_name(
-        plan.job, "a JobSet", 52 - len(_name(tightest.group.role)), tightest.group.replicas
-    )
+    def room(group: Group) -> int:
+        return 53 - len(_name(group.role) + str(group.job.slices - 1))
+
+    groups = [spec.group for spec in plan.specs]
+    tightest = min(groups, key=lambda group: room(group) - len(str(_pods(group) - 1)))
+    return check_name(plan.job, "a JobSet", room(tightest), _pods(tightest))
 
 
 def objects(plan: Plan) -> Objects:
     job, own = plan.job, {"restartPolicy": "Never"}
     jobs = [
-        (
-            _name(spec.group.role),
-            spec.group.replicas,
-            pod_template(plan, spec, "trainer", own, prefix=watch.prefix(plan, spec)),
-        )
+        {
+            "name": _name(spec.group.role),
+            "copies": spec.job.slices,
+            "pods": _pods(spec.group),
+            # On the whole JobSet, it would keep a node pool for the Jobs without TPUs too.
+            "annotations": tpus.spans_hosts(spec.job) and len(plan.specs) > 1 and tpus.EXCLUSIVE,
+            "pod": pod_template(plan, spec, "trainer", own, prefix=watch.prefix(plan, spec)),
+        }
         for spec in plan.specs
     ]
+    about = metadata(job)
+    if tpus.spans_hosts(job) and len(plan.specs) == 1:
+        about["annotations"] = tpus.EXCLUSIVE | about.get("annotations", {})
     text = fill(
         "k8s/jobset.yaml.j2",
-        metadata=metadata(job),
+        metadata=about,
         restarts=job.max_restarts,
         timeout=job.timeout,
-        leader=jobs[0][0] if plan.ends_with_first else None,
+        deciding=[_name(s.group.role) for s in plan.specs if s.group.first < plan.ends_with],
         jobs=jobs,
         uncounted=watch.is_wanted(job) and watch.RESTART,
     )

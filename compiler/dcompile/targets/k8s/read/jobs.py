@@ -12,6 +12,7 @@ from dcompile.targets.k8s import watch
 from dcompile.targets.k8s.read.launcher import hand_over
 from dcompile.targets.k8s.read.metadata import JOB_DEFAULTS, skip_defaults
 from dcompile.targets.k8s.read.pod import read_pod
+from dcompile.targets.k8s.read.tpus import read_slices
 from dcompile.values import units
 
 _SERVERS = {"ps": "parameter_server", "eval": "evaluator", "evaluator": "evaluator"}
@@ -109,6 +110,7 @@ def read_jobset(spec: Field, draft: JobDraft) -> None:
             item.drop("a job has one pool of workers")
             continue
         pool = _pool("node" if len(items) == 1 else role, job, item, copies, draft)
+        read_slices(pool, item["replicas"], draft)
         if job["backoffLimit"].number():
             job["backoffLimit"].warn("single pods are not retried", "set max_restarts")
         if (

@@ -20,7 +20,7 @@ from dcompile.shell.words import RESERVED, Var
 from dcompile.targets.k8s import watch
 from dcompile.targets.k8s.kinds.mpijob import AWAIT_WORKERS
 from dcompile.targets.k8s.placement import MODEL_LABELS, SPOT
-from dcompile.targets.k8s.read import metadata
+from dcompile.targets.k8s.read import metadata, tpus
 from dcompile.targets.k8s.read.quantities import size_of
 from dcompile.targets.k8s.read.volumes import read_volumes
 from dcompile.values import accelerators, units
@@ -42,6 +42,7 @@ def read_pod(
     argv = unguarded(watch.unwatched(argv[4:] if tuple(argv[:4]) == AWAIT_WORKERS else argv))
     pool.native_command = {key: main[key].texts() for key in ("command", "args") if main[key]}
     pool.line = as_line([expanded(word, pool.env, later) for word in argv])
+    tpus.read_slice(spec, main, pool)
     _read_resources(main["resources"], pool)
     read_volumes(spec, main, pool, draft)
     _read_placement(spec, pool)
@@ -56,6 +57,8 @@ def read_pod(
     spec.skip("restartPolicy")
     pool.section["container_patch"] = main.take_rest()
     pool.section["pod_patch"] = _pod_rest(template)
+    if "tpu" in pool.resources:
+        tpus.keep_unprivileged(pool)
     return pool
 
 
@@ -125,7 +128,7 @@ def _read_resources(resources: Field, pool: PoolDraft) -> None:
             pool.resources |= {"gpu": count} if count else {}
             if count and name != "nvidia.com/gpu":
                 pool.shared.setdefault("k8s", {})["gpu_resource"] = name
-        elif _ACCELERATOR.search(name):
+        elif _ACCELERATOR.search(name) and "tpu" not in pool.resources:
             message = f"resources cannot ask for {name}, so it goes to k8s.container_patch"
             (limits[name] or requests[name]).warn(message)
     if cpu := requests["cpu"].text() or limits["cpu"].peek():
@@ -149,6 +152,7 @@ def _read_placement(spec: Field, pool: PoolDraft) -> None:
     for provider, (label, value) in SPOT.items():
         if selector.get(label) == value:
             settings["provider"], pool.shared["spot"] = provider, True
+    settings |= {"provider": "gke"} if "tpu" in pool.resources else {}
     for provider, label in MODEL_LABELS.items():
         model = _model(provider, selector.get(label, ""), selector)
         if model and isinstance(pool.resources.get("gpu"), int):

@@ -58,6 +58,7 @@ def describe(request: Request) -> Facts:
     return {
         **folders.describe(request, staging, code.paths(plan.job).work),
         "tasks_per_node": plan.processes if plan.start is Start.PROCESS else 1,
+        "deciding": plan.ends_with,
         "in_blocks": _in_blocks(request),
     }
 

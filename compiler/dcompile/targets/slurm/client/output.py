@@ -48,7 +48,8 @@ def line_of(text: str, job: Facts) -> Line:
 
 def _of_task(mark: str, task: str, job: Facts) -> Line:
     if job["in_blocks"] or job["tasks_per_node"] == 1:
-        return Line("", int(task) // job["tasks_per_node"] + len(mark))
+        first = (job.get("deciding") or 1) if mark else 0
+        return Line("", first + int(task) // job["tasks_per_node"])
     return Line("", source=f"rank {task}")
 
 

@@ -1,0 +1,49 @@
+"""Read the slice of TPUs that a pod is a host of."""
+
+from __future__ import annotations
+
+from dcompile.diagnostics.problems import BadValue
+from dcompile.machines.tpus import hosts
+from dcompile.manifest.draft import Data, JobDraft, PoolDraft
+from dcompile.manifest.fields import Field
+from dcompile.manifest.patch import merged
+from dcompile.targets.k8s.tpus import EXCLUSIVE, MODEL_LABEL, RESOURCE, TOPOLOGY_LABEL
+from dcompile.values import tpus
+
+
+def read_slice(spec: Field, container: Field, pool: PoolDraft) -> None:
+    """Set the pool's `tpu`, if the pod takes a whole host of a slice that the catalogue has."""
+    selector, resources = spec["nodeSelector"], container["resources"]
+    label = selector[MODEL_LABEL].peek()
+    model = next((host.model for host in hosts() if label and host.label == label), "")
+    try:
+        tpu = tpus.parse_tpu(f"{model}:{selector[TOPOLOGY_LABEL].peek()}")
+    except BadValue:
+        return
+    chips = resources["limits"][RESOURCE] or resources["requests"][RESOURCE]
+    if chips.peek() == str(tpu.count) and pool.replicas % tpus.hosts(tpu) == 0:
+        pool.resources["tpu"] = tpus.tpu_text(tpu)
+        resources["limits"].skip(RESOURCE)
+        resources["requests"].skip(RESOURCE)
+
+
+def keep_unprivileged(pool: PoolDraft) -> None:
+    """Turn off what dcompile adds for TPUs and the pod goes without, as it must on Autopilot."""
+    without: Data = {"container_patch": {"securityContext": {"privileged": False}}}
+    without |= {"pod_patch": {"spec": {"hostNetwork": False}}} if pool.replicas > 1 else {}
+    pool.section.update(merged(without, {name: pool.section[name] for name in without}))
+
+
+def read_slices(pool: PoolDraft, copies: Field, draft: JobDraft) -> None:
+    """Read a replicated job's replicas as slices, which all its pods in one Job could not be."""
+    if "tpu" in pool.resources:
+        slices = pool.replicas // tpus.hosts(tpus.parse_tpu(pool.resources["tpu"]))
+        draft.set(("slices",), slices if slices > 1 else None)
+        annotations = draft.job["k8s"].get("annotations", {})
+        for name in (name for name, value in EXCLUSIVE.items() if annotations.get(name) == value):
+            del annotations[name]
+        if not annotations:
+            draft.job["k8s"].pop("annotations", None)
+    elif RESOURCE in str(pool.section) and copies.number(1) > 1:
+        message = "these slices become one Job, which GKE cannot schedule"
+        copies.warn(message, "set resources.tpu and slices, and remove nodes")

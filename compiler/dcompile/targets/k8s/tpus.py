@@ -1,0 +1,72 @@
+"""What a pod on a slice of TPUs needs on GKE.
+
+GKE itself tells each host of the others, in an Indexed Job with a subdomain, and of the other
+slices in a JobSet. Sources: recipes/Workload_create.md in AI-Hypercomputer/xpk, and Google's
+"Deploy TPU Multislices in GKE".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from dcompile.diagnostics.problems import Problem
+from dcompile.job import TPU, Job
+from dcompile.machines.catalogue import Machine
+from dcompile.plan import NodeSpec
+from dcompile.targets.k8s import security
+from dcompile.values import tpus
+
+RESOURCE = "google.com/tpu"
+MODEL_LABEL = "cloud.google.com/gke-tpu-accelerator"
+TOPOLOGY_LABEL = "cloud.google.com/gke-tpu-topology"
+# A slice of several hosts is one node pool.
+_POOL_LABEL = "cloud.google.com/gke-nodepool"
+EXCLUSIVE = {"alpha.jobset.sigs.k8s.io/exclusive-topology": _POOL_LABEL}
+
+
+def selector(job: Job, machine: Machine | None) -> dict[str, str | None]:
+    tpu = job.resources.tpu
+    return (
+        {MODEL_LABEL: machine.accelerator_type, TOPOLOGY_LABEL: tpu.topology}
+        if tpu and machine
+        else {}
+    )
+
+
+def spans_hosts(job: Job) -> bool:
+    return bool(job.resources.tpu and tpus.hosts(job.resources.tpu) > 1)
+
+
+def in_one_pool(job: Job) -> dict[str, Any]:
+    """Return the affinity that keeps a plain Job's pods from being spread over two slices."""
+    own = {"matchLabels": {"batch.kubernetes.io/job-name": job.name}}
+    term = {"labelSelector": own, "topologyKey": _POOL_LABEL}
+    required = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    return {"affinity": required} if spans_hosts(job) else {}
+
+
+def pod_patch(spec: NodeSpec, container: str) -> dict[str, Any] | None:
+    """Return the host's network and devices, which the restricted level has to go without."""
+    if not spec.job.resources.tpu or security.is_restricted(spec.job):
+        return None
+    own = {"name": container, "securityContext": {"privileged": True}}
+    network = {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
+    return {"spec": {**(network if spec.job.nodes > 1 else {}), "containers": [own]}}
+
+
+def check(job: Job, machine: Machine | None) -> Iterator[Problem]:
+    if not job.resources.tpu:
+        return
+    settings = job.section("k8s")
+    if settings.get("provider", "gke") != "gke":
+        message, hint = f"{settings['provider'].upper()} has no TPUs", "they are on GKE and Vertex"
+        yield Problem("unsupported", TPU, message, hint, (("k8s", "provider"),))
+    if job.slices > 1 and not spans_hosts(job):
+        message = "GKE documents several slices only where each has several hosts"
+        yield Problem("machine-availability", ("slices",), message, "use a larger topology", (TPU,))
+    for label, wanted in selector(job, machine).items():
+        if settings.get("node_selector", {}).get(label, wanted) != wanted:
+            message = f"the hosts of the job's slice have {wanted} as this label"
+            key = ("k8s", "node_selector", label)
+            yield Problem("machine-unfit", key, message, "remove it", (TPU,))
