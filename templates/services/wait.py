@@ -19,5 +19,5 @@ for name, host, port, seconds in sorted(waiting, key=lambda each: each[3]):
             break
         except OSError as error:
             if time.monotonic() - start > seconds:
-                sys.exit(f"dcompile: {service} did not answer within {seconds} s: {error}")
+                sys.exit(f"TimeoutError: {service} did not answer within {seconds} s: {error}")
             time.sleep(0.5)

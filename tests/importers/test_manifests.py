@@ -47,9 +47,9 @@ def test_vertex_pools_as_one_mapping_in_json(folder):
     container = {"imageUri": "acme.io/t:1"}
     pool = {"machineSpec": {"machineType": "n9-future-8"}, "containerSpec": container}
     found = imported(folder, json.dumps({"workerPoolSpecs": pool}), "spec.json")
-    assert (found.job["name"], found.job["command"]) == ("???", "???")
+    assert (found.job["name"], found.job["command"]) == ("spec", "???")
     assert found.job["vertex"] == {"machine_type": "n9-future-8"}
-    assert found.warned("does not give name or command") == 1
+    assert found.warned("does not give command") == 1
 
 
 def test_azure_inputs_become_args_and_mounts(folder):

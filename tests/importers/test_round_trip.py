@@ -11,15 +11,8 @@ import dcompile
 from dcompile.importers.write import job_file
 from tests.support.folder import literally
 from tests.support.importing import imported
-from tests.support.matrix import CELLS as ALL_CELLS
-from tests.support.matrix import frameworks_on, laden, plain, target_of
+from tests.support.matrix import CELLS, frameworks_on, laden, plain, target_of
 
-IMPORTED = ("vertex", "azureml", "k8s", "hostfile")
-CELLS = [
-    (framework, place)
-    for framework, place in ALL_CELLS
-    if target_of(place) in IMPORTED and place != "k8s:trainjob"
-]
 GPUS = {"gpu": "T4:4"}
 FORMS = {
     "plain": plain,
@@ -74,7 +67,10 @@ def assert_round_trip(folder, keys, target):
     # A hostfile holds neither, and a Vertex job that gcloud cannot submit has no name.
     unsaid = [f"{key}=demo" for key in ("name", "command") if found.job[key] == "???"]
     again = next(iter(folder.files(target, *unsaid).values()))
-    before, after = ([*yaml.load_all(text, yaml.CSafeLoader)] for text in (manifest, again))
+    before, after = (
+        text if target == "slurm" else [*yaml.load_all(text, yaml.CSafeLoader)]
+        for text in (manifest, again)
+    )
     changes = difflib.unified_diff(manifest.splitlines(), again.splitlines(), n=0)
     if before != after:
         pytest.fail("\n".join([*changes, found.text]), pytrace=False)

@@ -12,11 +12,7 @@ from tests.support.folder import ROOT
 
 PROJECT = Path(__file__).with_name("v1") / "project"
 RENDERED = (PROJECT / "rendered/.dcompile-files").read_text("utf-8").splitlines()[1:]
-IMPORTABLE = [
-    name
-    for name in RENDERED
-    if name.endswith((".yaml", "/hostfile")) and name != "k8s/on-trainjob/manifest.yaml"
-]
+IMPORTABLE = [name for name in RENDERED if name.endswith((".yaml", "/hostfile"))]
 WATCH = {line.strip() for line in (ROOT / "templates/k8s/watch.py").read_text("utf-8").splitlines()}
 # By a pattern of file names, the words that may come and go.
 CORRECTIONS = {

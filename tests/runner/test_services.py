@@ -15,6 +15,7 @@ WAYS = {
     "local": [],
     **{name: ["--as", name] for name in ("vertex", "azureml", "sagemaker", "k8s")},
     "jobset": ["--as", "k8s", "+k8s.kind=jobset"],
+    "in pieces": ["--as", "sagemaker", "+roles.chief.env.A=1"],
     "watched": ["--as", "k8s", "max_restarts=1"],
 }
 

@@ -28,3 +28,8 @@ def test_a_node_is_told_its_rank_and_all_of_its_gpus(folder, keys, devices):
     env |= {"JOB_COMPLETION_INDEX": "1", "PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
     said = subprocess.check_output([*container["command"], *container["args"]], env=env, text=True)
     assert said == f"demo-0.demo:29500 1/3 {devices}\n"
+
+
+def test_a_variable_of_the_group_is_not_overwritten_in_silence(folder):
+    folder.job(framework="jax", env={"JAX_COORDINATOR_PORT": 6002})
+    assert folder.rules("k8s") == ["reserved-variable"]

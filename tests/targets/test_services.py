@@ -132,7 +132,12 @@ def test_a_service_is_not_in_the_world(folder):
 @pytest.mark.parametrize(
     ("keys", "rule", "key"),
     [
-        ({"services": {"a": {"command": "x"}}}, "missing-key", "services.a.port"),
+        ({"services": {"a": {**VLLM, "command": "x &"}}}, "suspicious-word", "services.a.command"),
+        (
+            {"services": {"a": {"command": "x"}}, "args": ["$A_HOST"]},
+            "missing-key",
+            "services.a.port",
+        ),
         ({"services": {"A b": VLLM}}, "invalid-value", "services.A b"),
         ({"services": {"a": {**VLLM, "command": "x 'y"}}}, "shell-syntax", "services.a.command"),
         ({"services": {"a": VLLM}, "env": {"A_HOST": "x"}}, "duplicate-variable", "env.A_HOST"),
@@ -196,4 +201,31 @@ def test_the_clouds_parse_a_job_with_a_service(folder):
     folder.job(**LARGE, services={"vllm": VLLM}, sagemaker=SAGEMAKER)
     assert len(parse_vertex(folder.files("vertex")).job_spec.worker_pool_specs) == 3
     assert parse_sagemaker(folder.files("sagemaker"))["ResourceConfig"]["InstanceCount"] == 3
-    assert parse_azureml(folder.files("azureml"), folder)["resources"]["instance_count"] == 3
+    assert parse_azureml(folder.files("azureml"), folder)["resources"]["instanceCount"] == 3
+
+
+def test_on_hosts_a_service_counts_its_own_gpus_under_any_framework(folder):
+    folder.job(framework="jax", hosts="h[1-2]", resources={"gpu": 8}, services={"a": VLLM})
+    assert folder.files("hostfile")["hostfile"].endswith("h1 slots=1\nh2 slots=8\n")
+
+
+def test_setup_still_knows_the_rank_of_a_services_node(folder):
+    folder.job(setup="echo $NODE_RANK", env={"INIT": "$MASTER_ADDR"}, services={"a": VLLM})
+    script = folder.document("vertex")["workerPoolSpecs"][1]["containerSpec"]["args"][0]
+    assert script.index("NODE_RANK=") < script.index("echo $NODE_RANK") < script.index("unset RANK")
+    assert ("INIT" in script, folder.rules("vertex")) == (False, [])
+
+
+def test_a_resized_service_keeps_no_label_of_the_trainers_hardware(folder):
+    selector = {"cloud.google.com/gke-accelerator": "nvidia-h100-80gb", "zone": "a"}
+    folder.job(**LARGE, k8s={"provider": "gke", "node_selector": selector}, services={"a": OWN})
+    own = pods(folder.document("k8s"))["svc-a"]["nodeSelector"]
+    assert own == {"cloud.google.com/gke-accelerator": "nvidia-l4", "zone": "a"}
+
+
+def test_the_hostfile_command_leaves_the_services_out(folder, monkeypatch):
+    folder.job(framework="custom", nodes=2, services={"a": VLLM})
+    assert "export DCOMPILE_MEMBERS=2\n" in folder.files("slurm")["job.sbatch"]
+    monkeypatch.setenv("SLURM_JOB_NODELIST", "n[1-3]")
+    monkeypatch.setenv("DCOMPILE_MEMBERS", "2")
+    assert folder.cli("hostfile", "--slots", "1").out == "n1 slots=1\nn2 slots=1\n"

@@ -71,6 +71,7 @@ def test_other_targets_refuse_tpus_and_list_the_two_that_have_them(folder, place
         ("k8s", {"nodes": "2:4"}, "invalid-value", "nodes", "4 nodes"),
         ("k8s", {"resources": {"tpu": "v6e:4x4", "gpu": 1}}, "invalid-value", "resources.tpu", "either"),
         ("k8s", {"resources": {"gpu": 1}, "slices": 2}, "invalid-value", "slices", "only TPUs"),
+        ("k8s", {"resources": {"tpu": None}, "slices": 2}, "invalid-value", "slices", "only TPUs"),
         ("k8s", {"framework": "pytorch"}, "unsupported", "resources.tpu", "PyTorch/XLA"),
         ("k8s", {"roles": {"chief": {"env": {"A": "1"}}}}, "role", "roles.chief", "alike"),
         ("k8s", {"k8s": {"provider": "eks"}}, "unsupported", "resources.tpu", "GKE and Vertex"),
@@ -140,9 +141,7 @@ def test_import_keeps_the_slices_of_a_foreign_jobset(folder):
     [slices] = folder.document("k8s")["spec"]["replicatedJobs"]
     pod = slices["template"]["spec"]["template"]["spec"]
     assert (slices["replicas"], slices["template"]["spec"]["parallelism"]) == (3, 2)
-    assert (pod["hostNetwork"], pod["containers"][0]["securityContext"]["privileged"]) == (
-        False,
-    ) * 2
+    assert (pod["hostNetwork"], result.err) == (False, "")
 
 
 def test_import_warns_of_slices_that_it_cannot_keep(folder):
@@ -161,3 +160,15 @@ def test_vertex_parses_a_slice_as_one_replica(folder, tpu):
     on_tpus(folder, tpu)
     [pool] = parse_vertex(folder.files("vertex")).job_spec.worker_pool_specs
     assert (pool.replica_count, pool.machine_spec.tpu_topology) == (1, tpu.partition(":")[2])
+
+
+def test_import_leaves_a_pods_index_alone_on_tpus(folder):
+    folder.write({"manifest.yaml": FOREIGN.replace("train.py", "train.py $JOB_COMPLETION_INDEX")})
+    assert "NODE_RANK" not in folder.cli("import", "manifest.yaml").out
+
+
+def test_a_policy_sees_one_spelling_of_a_tpu(folder):
+    policy = "- {message: not that one, require: {resources.tpu: {not: {pattern: ^v6e}}}}"
+    folder.write({"dcompile.yaml": "policy: policy.yaml", "policy.yaml": policy})
+    on_tpus(folder, "trillium:4x4")
+    assert folder.rules("k8s") == ["policy"]

@@ -16,7 +16,9 @@ EXAMPLE = "dcompile import pytorchjob.yaml > job.yaml"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "file", metavar="FILE", help="a Vertex, Azure ML or Kubernetes manifest, or a hostfile"
+        "file",
+        metavar="FILE",
+        help="a manifest of any target, a Slurm batch script or a SkyPilot task",
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,14 @@ from dcompile.config.schema.targets import pin_keys
 from dcompile.job import SERVICE, Group, Job, Purpose, Resources, Service
 from dcompile.values import units
 from dcompile.values.accelerators import NO_ACCELERATOR
+
+_HARDWARE = re.compile(
+    r"(?i)accelerator|gpu|tpu|instance-(type|family)|node-?(pool|group)|agentpool"
+)
+# A variable that is made of one of these describes the process group, which a service is not in.
+_OF_A_MEMBER = re.compile(
+    r"(?<!\$)\$((NODE_|LOCAL_)?RANK|(LOCAL_)?WORLD_SIZE|MASTER_(ADDR|PORT)|(TF|DEEPSPEED)_CONFIG)\b"
+)
 
 
 def role(overlays: Overlays, job: Job, name: str, own: dict[str, Any]) -> Group:
@@ -53,11 +62,13 @@ def _service(overlays: Overlays, job: Job, service: Service, own: dict[str, Any]
     is_resized = "resources" in own or bool(job.resources.tpu)
     if is_resized:
         job = replace(job, resources=Resources(NO_ACCELERATOR), interconnect=None, slices=1)
+        job = replace(job, sections={n: _on_any_machine(each) for n, each in job.sections.items()})
     job = replace(
         _with_own_sections(job, own, keeps_pins=not is_resized),
         framework=SERVICE,
         command=("true",),
         args=(),
+        env={name: text for name, text in job.env.items() if not _OF_A_MEMBER.search(text)},
         nproc_per_node=None,
         launcher_args=(),
         local=None,
@@ -66,6 +77,14 @@ def _service(overlays: Overlays, job: Job, service: Service, own: dict[str, Any]
     view = overlays.overlay(job, own, service.key, layers)
     stated = frozenset(own) - {"port", "start_timeout"}
     return Group(service.role, Purpose.ASSISTS, 1, view, stated=stated)
+
+
+def _on_any_machine(section: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return a section without the labels that select the trainers' hardware."""
+    if "node_selector" not in section:
+        return section
+    selector = {n: v for n, v in section["node_selector"].items() if not _HARDWARE.search(n)}
+    return {**section, "node_selector": selector}
 
 
 def _with_own_sections(job: Job, own: Mapping[str, Any], keeps_pins: bool) -> Job:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from dcompile.config.compose.files import ConfigFile, SearchPath, as_config
-from dcompile.config.manifests import can_import, target_of
+from dcompile.config.manifests import target_of
 from dcompile.config.project import FILE_NAME
 from dcompile.config.schema.targets import target_tables
 from dcompile.config.yaml.decode import read_source
@@ -28,7 +28,7 @@ def read_job(path: Path, search: SearchPath) -> ConfigFile:
     if target := target_of(parsed.documents[0]):
         what = target_tables()[target].manifest
         hint = f"turn it into a job with `dcompile import {path.name}`"
-        if not can_import(parsed.documents[0], target):
+        if not target_tables()[target].has_reader:
             hint = "give the job that it was compiled from; `dcompile import` does not read it"
         raise refusal(
             "manifest-as-job", source.start(), f"this is {what}, not a dcompile job", hint

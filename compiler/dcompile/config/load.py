@@ -138,7 +138,7 @@ class _Builder:
             least = most = self.nodes_of_slices(data, tpus.parse_tpu(tpu), least, most)
         elif data.pop("slices", 1) > 1:
             message, hint = "only TPUs come in slices", "set resources.tpu, or use nodes"
-            if not self.composed.root.find(TPU):
+            if TPU not in self.composed.invalid_keys:
                 self.reject(Problem("invalid-value", ("slices",), message, hint))
         # The placeholders let the rules run on a job whose name or command was invalid.
         job = Job(

@@ -20,11 +20,6 @@ def target_of(document: Node, for_import: bool = False) -> str | None:
     return next((name for name, signs in tests if _shows_any(document, signs)), None)
 
 
-def can_import(document: Node, target: str) -> bool:
-    table = target_tables()[target]
-    return table.has_reader and not _shows_any(document, table.not_read)
-
-
 @cache
 def _first_keys() -> frozenset[str]:
     """Return the top-level keys of which a document needs one to show any of the `signs`."""

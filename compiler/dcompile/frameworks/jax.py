@@ -5,6 +5,9 @@ Source: jax/_src/distributed.py and jax/_src/clusters/ in JAX 0.10.2.
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
+
 from dcompile.diagnostics.problems import Problem
 from dcompile.job import Job
 from dcompile.plan import Plan
@@ -27,6 +30,7 @@ _GROUP = (
     # comes first, and so wins over Slurm and Kubernetes.
     'export OMPI_MCA_orte_hnp_uri= OMPI_COMM_WORLD_SIZE={nodes} OMPI_COMM_WORLD_RANK="$NODE_RANK"',
 )
+_SET = frozenset(re.findall(r"(\w+)=", " ".join(_GROUP)))
 # Without this variable, JAX asks Open MPI for a local rank, and keeps to that one GPU.
 _DEVICES = "JAX_LOCAL_DEVICE_IDS"
 _VISIBLE = (
@@ -58,5 +62,7 @@ def launch(job: Job, context: LaunchContext) -> Launch:
     return Launch(before_setup=group, after_setup=_COUNT_DEVICES)
 
 
-def check(job: Job, plan: Plan | None) -> tuple[Problem, ...]:
-    return ()
+def check(job: Job, plan: Plan | None) -> Iterator[Problem]:
+    for name in () if job.resources.tpu else sorted(_SET & job.env.keys()):
+        message = f"dcompile sets {name}, so that JAX forms its group"
+        yield Problem("reserved-variable", ("env", name), message, "remove it", at_key=True)

@@ -30,7 +30,7 @@ def prefers_launcher(job: Job) -> bool:
 
 
 def launch(job: Job, context: LaunchContext) -> Launch:
-    return Launch(before_setup=(_LEAVE_THE_GROUP,), around=partial(_failing, str(job.scope[-1])))
+    return Launch(after_setup=(_LEAVE_THE_GROUP,), around=partial(_failing, str(job.scope[-1])))
 
 
 def _failing(name: str, command: Sequence[Step]) -> list[Step]:

@@ -18,6 +18,7 @@ from dcompile.importers.authorship import compiles_back
 from dcompile.importers.groups import is_generated
 from dcompile.importers.recognise import read_manifest
 from dcompile.importers.scrub import scrubbed
+from dcompile.importers.sections import with_own_section
 from dcompile.importers.shorten import short_job
 from dcompile.importers.trial import try_job
 from dcompile.importers.write import job_file
@@ -44,6 +45,10 @@ def import_manifest(path: Path) -> Imported:
         if not (is_generated(draft) and compiles_back(job := short_job(draft), draft)):
             draft = read_manifest(source, ReadLog(may_be_ours=False))
             job = short_job(draft)
+            if "interconnect" in job and _lacks_a_recipe(job, draft):
+                draft = read_manifest(source, ReadLog(may_be_ours=False, finds_fabric=False))
+                job = short_job(draft)
+            job = with_own_section(job, draft)
         log = draft.root.log
         secrets = sorted({*secrets, *credentials_in(job)}, key=lambda text: (-len(text), text))
         job, removed = scrubbed(job, secrets)
@@ -52,6 +57,11 @@ def import_manifest(path: Path) -> Imported:
     except Refusal as refused:
         raise CompileError([_diagnostic(refused.problem, secrets)]) from None
     return Imported(job_file(job), in_order(_diagnostic(p, secrets) for p in log.problems))
+
+
+def _lacks_a_recipe(job: Data, draft: JobDraft) -> bool:
+    rules = ("interconnect", "machine-unfit", "no-machine", "gpu-model", "gpu-count")
+    return any(error.rule in rules for error in try_job(job, draft).errors)
 
 
 def _refuse_own(draft: JobDraft) -> None:

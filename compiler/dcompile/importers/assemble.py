@@ -74,6 +74,7 @@ def _with_roles(draft: JobDraft, groups: list[GroupDraft]) -> list[GroupDraft]:
 def _keys(draft: JobDraft, group: GroupDraft, as_list: bool) -> Data:
     job, pool, run = draft.job, group.pool, group.run
     known = {*framework_variables(job), *job.get("mounts", {})}
+    known -= {"NODE_RANK", "MASTER_ADDR", "MASTER_PORT"} if "tpu" in pool.resources else set()
     variables = sort_variables(draft, group, known)
     command = command_of(run, known, draft.mounted(), as_list)
     keys = {

@@ -19,6 +19,8 @@ _OVER_SSH = ("mpirun", "mpiexec", "mpiexec.hydra", "horovodrun")
 def warn(draft: JobDraft, base: GroupDraft) -> None:
     """Warn of each way in which the job may differ. `base` is the group whose script it has."""
     field, run = base.pool.command_field, base.run
+    if base.pool.is_whole:
+        return  # its reader has said so
     if run.whole:
         hint = "have it use $NNODES, $NPROC_PER_NODE, $NODE_RANK, $MASTER_ADDR and $MASTER_PORT"
         if run.whole in _OVER_SSH:
@@ -34,7 +36,7 @@ def warn(draft: JobDraft, base: GroupDraft) -> None:
 def _warn_of_a_new_group(draft: JobDraft, base: GroupDraft) -> None:
     field, launched = base.pool.command_field, base.run.launched
     nodes = sum(pool.replicas for pool in draft.pools)
-    if nodes == 1 or draft.job["framework"] == "custom":
+    if nodes == 1 or "tpu" in base.pool.resources or draft.job["framework"] == "custom":
         return
     if draft.framework == "tensorflow" and draft.has_pods:
         if all(pool.role != "chief" for pool in draft.pools):

@@ -94,6 +94,9 @@ def phrases() -> list[tuple[str, Phrase]]:
         for first in (0, 1)
     ]
     runs += [
+        ("peers", each.network.peers().steps) for each in _capabilities() if each.network.peers
+    ]
+    runs += [
         *(("fabric", wiring.steps) for wiring in _wirings()),
         ("requirements", installation(replace(_PROBE, requirements=_WANTED), Packages.IMAGE)),
         *(("secrets", steps) for steps in _fetching()),

@@ -84,6 +84,8 @@ def groups_of(draft: JobDraft) -> list[GroupDraft]:
 
 
 def _foreign(pool: PoolDraft, draft: JobDraft) -> ParsedScript:
+    if pool.is_whole:
+        return ParsedScript(code=pool.line)
     run = read_foreign(pool.line, pool.env, draft.job.get("mounts", {}))
     # A shell script in the image may start a launcher, and then ours would be a second one.
     if not (run.launched or draft.starts_processes) and draft.framework in (None, "pytorch"):

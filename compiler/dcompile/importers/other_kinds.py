@@ -13,7 +13,6 @@ from dcompile.manifest.draft import OtherKind
 
 # Each starts in the first column, where no line of a script inside a manifest can.
 _TEXTS = (
-    ("a Slurm batch script", r"(?m)^#SBATCH\b"),
     ("a Python program", r"(?m)\A#!.*python|^(import [\w.]+|from [\w.]+ import )"),
     ("a shell script", r"(?m)\A#!|^(torchrun|deepspeed|mpirun|python3?|gcloud|export) [^:]"),
     ("a Dockerfile", r"(?m)^FROM \S"),
@@ -28,7 +27,11 @@ _MAPPINGS = (
         "a DeepSpeed config, which a job names in deepspeed.config",
         ({"zero_optimization"}, {"train_batch_size"}, {"train_micro_batch_size_per_gpu"}),
     ),
-    ("a SkyPilot task", ({"run", "resources"}, {"run", "num_nodes"})),
+    (
+        "an accelerate config, which a job's command names with --config_file",
+        ({"compute_environment"}, {"distributed_type", "num_processes"}),
+    ),
+    ("a SkyPilot task that runs nothing", ({"resources", "setup"}, {"resources", "num_nodes"})),
     ("a Jupyter notebook", ({"cells", "nbformat"},)),
 )
 _HOST = re.compile(r"[\w.-]+(:[0-9]+)?")

@@ -8,6 +8,7 @@ from dcompile.config.manifests import target_of
 from dcompile.config.yaml.reader import parse
 from dcompile.diagnostics.positions import Source
 from dcompile.diagnostics.problems import Refusal
+from dcompile.importers import skypilot
 from dcompile.importers.other_kinds import other_document, other_text
 from dcompile.manifest.draft import JobDraft, OtherKind
 from dcompile.manifest.fields import ReadLog
@@ -19,7 +20,7 @@ def read_manifest(source: Source, log: ReadLog) -> JobDraft:
     try:
         return _read(source, log)
     except OtherKind as other:
-        *rest, last = (reader.READS for reader in readers().values())
+        *rest, last = (reader.READS for reader in (*readers().values(), skypilot))
         hint = f"import takes {'; '.join(rest)}; or {last}"
         raise Refusal(replace(other.problem, hint=hint)) from None
 
@@ -36,6 +37,8 @@ def _read(source: Source, log: ReadLog) -> JobDraft:
         raise Refusal(parsed.problems[0])
     if not parsed.documents:
         raise other_text(source) or OtherKind(source.start(), "the file is empty")
+    if any(map(skypilot.is_task, parsed.documents)):
+        return skypilot.read(parsed.documents, log)
     for document in parsed.documents:
         found = readers().get(target_of(document, for_import=True) or "")
         if found and not isinstance(found, TextReader):

@@ -44,8 +44,9 @@ def short_job(draft: JobDraft) -> Data:
             if rest := beyond(pool.rest, twin.rest):
                 rests[twin.origin.key] = rest
     job = assemble(replace(draft, pools=pools))
-    if patch := as_patch(rests, parse(Source(None, manifest)).documents[0].as_yaml()):
-        job.setdefault(draft.target, {})["patch"] = patch
+    if any(rests.values()):
+        document = parse(Source(None, manifest)).documents[0].as_yaml()
+        job.setdefault(draft.target, {})["patch"] = as_patch(rests, document)
     return _tidied(job, draft)
 
 

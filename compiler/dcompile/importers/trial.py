@@ -32,13 +32,13 @@ class Trial(NamedTuple):
 def try_job(job: Data, draft: JobDraft) -> Trial:
     """Compile the job for the draft's target, with stand-ins for the values that are missing."""
     target = draft.target
-    stated = {name: value for name, value in job.items() if name != "code"}
+    stated = {name: value for name, value in job.items() if name not in ("code", "ship_code")}
     text = job_file(_filled(stated, {target: draft.sample_uri}))
     root = parse(Source(_PATH, text)).documents[0]
     workspace = Workspace([], False)
     composed = Composed(Resolver(root, allow_env=False).resolve_all() or root)
     loaded = load_composed(workspace, _PATH, composed)
-    outcome = Compiler(workspace).compile_loaded(loaded, [target])
+    outcome = Compiler(workspace).compile_loaded(loaded, [target] if target else [])
     errors = [diagnostic for diagnostic in outcome.diagnostics if diagnostic.severity == "error"]
     return Trial(next(iter(outcome.files.get(target, {}).values()), None), errors)
 

@@ -11,9 +11,9 @@ from dcompile.diagnostics.positions import Source
 from dcompile.manifest.draft import Data
 from dcompile.manifest.render import block, scalar
 
-_ORDER = """name description image code workdir framework shell setup command args args_style
-launcher_args nodes slices nproc_per_node hosts resources roles env secrets mounts timeout grace
-spot max_restarts labels params""".split()
+_ORDER = """name description image code ship_code workdir framework shell setup command args
+args_style launcher_args nodes slices nproc_per_node hosts resources interconnect roles env
+secrets mounts timeout grace spot max_restarts labels params""".split()
 # Where an unquoted scalar is a number or a switch. Anywhere else it keeps its spelling.
 _TYPED = ("patch", "pod_patch", "container_patch", "config")
 _PLAIN = re.compile(r"(?:[\w/$.]|--?\w)[\w/$.=@+:, -]*(?<![: ])", re.ASCII)

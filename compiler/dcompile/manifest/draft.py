@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dcompile.config.yaml.nodes import MISSING, Node
-from dcompile.diagnostics.positions import Place
+from dcompile.diagnostics.positions import Place, Source
 from dcompile.diagnostics.problems import Key, Problem, Refusal
 from dcompile.manifest.fields import Field, ReadLog
 from dcompile.shell.launchers import launcher_in
@@ -31,6 +31,8 @@ class PoolDraft:
     image: str = ""
     # One line of shell. An argv is quoted into one.
     line: str = ""
+    # Whether the line must not be taken apart, even if it ends with a launcher.
+    is_whole: bool = False
     # What the platform does before it runs that line.
     setup: list[str] = field(default_factory=list)
     env: dict[str, Word] = field(default_factory=dict)
@@ -116,13 +118,21 @@ def first_document(documents: Sequence[Node], log: ReadLog) -> Field:
 
 def name_from(stated: Field) -> str:
     text = stated.text().rstrip("-")
-    name = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
-    if not name:
-        return MISSING
-    name = name if name[0].isalpha() else f"job-{name}"
+    if not (name := _as_name(text)):
+        return name_of_file(stated.place.source)
     if name != text:
         stated.warn(f"the name becomes {name}, since it is also a host name")
     return name
+
+
+def name_of_file(source: Source) -> str:
+    """Return the name for a job whose manifest gives none."""
+    return (source.path and _as_name(source.path.stem)) or MISSING
+
+
+def _as_name(text: str) -> str:
+    name = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+    return f"job-{name}" if name[:1].isdigit() else name
 
 
 def variable_for(name: str, *taken: Container[str]) -> str:

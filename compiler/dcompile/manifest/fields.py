@@ -21,6 +21,8 @@ class ReadLog:
     problems: list[Problem] = field(default_factory=list)
     # False once it is known that dcompile did not write the manifest.
     may_be_ours: bool = True
+    # False once it is known that `interconnect: fast` cannot stand for the manifest's own wiring.
+    finds_fabric: bool = True
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ from dcompile.shell.script import Step
 PORT = 29500  # torch's usual one
 # The variable with each node's host:port, in order and with commas between.
 PEERS = "DCOMPILE_PEERS"
+# The variable with the number of first nodes that are no services, in a job that has any.
+MEMBERS = "DCOMPILE_MEMBERS"
 # A variable that differs from one start of the job to the next, on hosts that outlive it.
 RUN_ID = "DCOMPILE_RUN"
 

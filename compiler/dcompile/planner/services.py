@@ -12,7 +12,7 @@ from dcompile.machines.catalogue import Machine
 from dcompile.manifest.render import program
 from dcompile.plan import Plan
 from dcompile.plan.capabilities import Capabilities
-from dcompile.plan.node_env import PEERS, NodeEnv
+from dcompile.plan.node_env import MEMBERS, PEERS, NodeEnv
 from dcompile.shell.script import Step
 from dcompile.values.accelerators import gpu_text, variants
 
@@ -35,9 +35,9 @@ def needs_no_address(plan: Plan, parts: Sequence[Group]) -> bool:
     Those may need python3, which a service's own image may lack.
     """
     job, service = parts[0].job, parts[0].service
-    if not service or len(plan.job.services) > 1:
+    if not service or len(plan.job.services) > 1 or job.setup:
         return False
-    return service.variable not in str((job.command, job.args, job.env, job.setup))
+    return service.variable not in str((job.command, job.args, job.env))
 
 
 def waiting(job: Job, has_launcher: bool) -> list[Step]:
@@ -49,7 +49,7 @@ def waiting(job: Job, has_launcher: bool) -> list[Step]:
     wait = f"python3 -I -c '\n{program('services/wait.py').rstrip()}' {words}"
     # Vertex and Azure ML set this, and count the services' nodes too.
     size = f'[ -z "${{WORLD_SIZE-}}" ] || WORLD_SIZE={job.member_nodes}'
-    return [wait] if has_launcher else [wait, size]
+    return [wait] if has_launcher else [wait, size, f"export {MEMBERS}={job.member_nodes}"]
 
 
 def in_own_image(group: Group, job: Job, capabilities: Capabilities) -> Job:

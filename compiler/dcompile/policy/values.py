@@ -19,6 +19,7 @@ from dcompile.plan.overridden import InEffect, Overridden
 from dcompile.planner.overridden import keys_in_effect
 from dcompile.planner.usage import Amount, Usage
 from dcompile.values.accelerators import gpu_text
+from dcompile.values.tpus import tpu_text
 
 if TYPE_CHECKING:
     from dcompile.config.policy.conditions import Condition
@@ -76,6 +77,8 @@ class View:
         if self.job.framework == SERVICE and wanted.key[0] == "args":
             own = self._own(wanted)
             return bool(own.node or own.why_unknown)
+        if self.job.framework == SERVICE and wanted.name == "nproc_per_node":
+            return False
         if wanted.key[0] in target_tables():
             return (
                 wanted.key[0] == self.target if self.target else bool(self._stated(wanted.key).node)
@@ -129,6 +132,10 @@ class View:
         if wanted.name == "resources.gpu":
             gpu = job.resources.accelerator
             return stated._replace(node=self._text(gpu_text(gpu) if gpu and gpu.gpus else 0))
+        if wanted.name == "resources.tpu":
+            return stated._replace(
+                node=self._text(job.resources.tpu and tpu_text(job.resources.tpu))
+            )
         if wanted.name in ("target", "nodes", "nproc_per_node"):
             counts = {"nodes": job.nodes, "nproc_per_node": processes_per_node(job)}
             return stated._replace(node=self._text(counts.get(wanted.name, self.target)))
@@ -191,6 +198,8 @@ class View:
                 if not isinstance(top.value, dict):  # only a mapping merges
                     break
         if not found or found[0][1].value in (None, [], {}):
+            if not found and () not in scopes:
+                return Value(None, (*scopes[0], *key))
             return Value(None, found[0][0] if found else key, (("name",),) * (not found))
         at, node = found[0]
         if all(isinstance(each.value, dict) for _, each in found):

@@ -71,6 +71,12 @@ def _foreign_sign(text: str, cloud: str) -> tuple[str, str] | None:
     return None
 
 
+def cloud_of(text: str) -> str | None:
+    """Return the cloud on whose machines alone a setting or a line works, if there is one."""
+    sign = _foreign_sign(text, "")
+    return sign and sign[0]
+
+
 def _signs(job: Job, target: str, cloud: str) -> Iterator[Problem]:
     section = job.section(target)
     texts = [Arg(f"{name}={value}", ("env", name)) for name, value in job.env.items()]

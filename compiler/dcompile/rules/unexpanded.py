@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from dcompile import frameworks
 from dcompile.diagnostics.problems import Problem
-from dcompile.job import Arg, Job
+from dcompile.job import SERVICE, Arg, Job
 from dcompile.shell.expansions import Expansion, expansions, may_expand
 from dcompile.shell.launchers import shell_script_in
 from dcompile.shell.words import RESERVED
@@ -31,9 +31,16 @@ def check(job: Job) -> Iterator[Problem]:
                 message, hint = _advice(
                     job, word, found, expands_here and found.name in expanded, secrets
                 )
-                related = (("env", found.name or ""), ("framework",), ("mounts", found.name or ""))
+                name = found.name or ""
+                related = (("env", name), ("framework",), ("mounts", name))
+                services = (("services",),) * name.endswith("_HOST")
                 yield Problem(
-                    "unexpanded-variable", word.key, message, hint, related, near=found.text
+                    "unexpanded-variable",
+                    word.key,
+                    message,
+                    hint,
+                    related + services,
+                    near=found.text,
                 )
 
 
@@ -86,9 +93,8 @@ def _advice(
     if section not in ("args", "env", "command"):
         return message, "write the value itself"
     if name in RESERVED:
-        message = (
-            f"this {job.framework} job has no {name}, so the program gets the text {found.text}"
-        )
+        whose = "a service" if job.framework == SERVICE else f"this {job.framework} job"
+        message = f"{whose} has no {name}, so the program gets the text {found.text}"
         return message, f"write $${name} if that is meant"
     if section == "env":
         return message, f"export {word.key[1]} in setup, where a shell expands {found.in_shell}"

@@ -25,6 +25,7 @@ from dcompile.plan import Plan
 from dcompile.plan.features import Feature
 from dcompile.plan.needs import Rendezvous
 from dcompile.planner.defaults import ON_CPU
+from dcompile.rules import resources
 from dcompile.runner import local, services
 from dcompile.runner.fit import Fit, fit
 from dcompile.runner.hardware import Hardware, search_path
@@ -123,6 +124,7 @@ class RunRequest:
         job = self._here(loaded)
         has_tpus = bool(loaded.job and loaded.job.resources.tpu)
         problems = list(rules.check_job(loaded.job)) if loaded.job else []
+        problems += resources.check_tpu(loaded.job) if loaded.job and not self.target else ()
         plan = job and self.compiler.plan(job, local.LocalPlatform(), loaded, problems)
         diagnostics = self.compiler.diagnose(loaded, problems)
         if self.target and not has_errors(diagnostics):

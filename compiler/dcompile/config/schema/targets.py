@@ -28,6 +28,8 @@ class TargetTable(NamedTuple):
     synonyms: Mapping[str, str] = MappingProxyType({})
     # A pattern for the environment variables that only this platform sets.
     variables: str | None = None
+    # A pattern for the lines of an imported `setup` that need this platform's own machines.
+    setup: str | None = None
     # By a field's name in its manifest, the job's key that decides it, and that no patch should.
     decided: Mapping[str, str] = MappingProxyType({})
     # By a job's key, a pattern for the paths of the manifest's fields that hold its very value.
@@ -45,9 +47,8 @@ class TargetTable(NamedTuple):
     signs: Sequence[Sign] = ()
     # These identify it only for `import`, since a job with a misnamed key may match them too.
     weak_signs: Sequence[Sign] = ()
-    # Whether its package has a `read` module, and the manifests that this module does not take.
+    # Whether its package has a `read` module.
     has_reader: bool = False
-    not_read: Sequence[Sign] = ()
 
 
 @cache

@@ -9,6 +9,7 @@ awsdocs/amazon-sagemaker-developer-guide. The request's keys are CreateTrainingJ
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from ipaddress import IPv4Address
 
@@ -43,7 +44,9 @@ def tasks_for(documents: Sequence[Value], cluster: Cluster) -> list[Task]:
         path.write_text(json.dumps(config))
         # Only root could write the file at its real path, and the nodes would then share it.
         # The double quotes around the path are a convention of dcompile's output.
-        words = tuple(word.replace(f'"{_RESOURCE_CONFIG}"', f'"{path}"') for word in argv)
+        # A long script is cut into pieces, and a cut may fall inside the path.
+        anywhere = "\0?".join(map(re.escape, f'"{_RESOURCE_CONFIG}"'))
+        words = tuple(f'"{path}"'.join(re.split(anywhere, "\0".join(argv))).split("\0"))
         own = code.from_bucket(env, uri, node, cluster)
         tasks.append(Task(f"node {node}", words, own, (node,)))
     return tasks

@@ -27,6 +27,8 @@ _PER_PROCESS = {"RANK", "WORLD_SIZE", "LOCAL_RANK"}
 # Every platform collects both streams, so joining them changes nothing.
 _JOINS_STREAMS = re.compile(r"[ \t]+2>&1\s*\Z")
 _ON_PATH = ("", "/bin", "/usr/bin", "/usr/local/bin", "/opt/conda/bin")
+# What a login shell does first.
+LOGIN_PROFILES = "for f in /etc/profile ~/.profile; do [ ! -r $f ] || . $f || true; done"
 _OPTIONS = re.compile(r"set( -[euxv]*(o pipefail)?)+")
 
 
@@ -45,9 +47,7 @@ def read_foreign(line: str, env: Mapping[str, Word], mounts: Collection[str]) ->
     if shell == "sh":
         found.shell = shell
     if "l" in letters:
-        found.setup.insert(
-            0, "for f in /etc/profile ~/.profile; do [ ! -r $f ] || . $f || true; done"
-        )
+        found.setup.insert(0, LOGIN_PROFILES)
     return found
 
 

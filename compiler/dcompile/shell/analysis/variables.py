@@ -37,7 +37,7 @@ class Variables:
     def _follow(self, statement: Statement, certain: bool) -> None:
         pairs = _assignments(statement) if certain else {}
         for name in _set_by(statement):
-            value = self._resolved(pairs[name]) if name in pairs else None
+            value = self.resolved(pairs[name]) if name in pairs else None
             self.values.pop(name, None)
             if value:
                 self._set(name, value)
@@ -57,7 +57,7 @@ class Variables:
         # Without its name, nothing might show that a value is a credential.
         return not is_credential(name, text_in(self.values[name]) or "")
 
-    def _resolved(self, word: Word) -> Word:
+    def resolved(self, word: Word) -> Word:
         return merged_word(
             piece
             for part in word
@@ -71,7 +71,7 @@ class Variables:
     def spelled_out(self, raw: str) -> list[str]:
         """Return the words that the shell makes of `raw`, with the local variables filled in."""
         word = typed(raw)
-        if word is None or (value := self._resolved(word)) == word:
+        if word is None or (value := self.resolved(word)) == word:
             return [raw]
         text = "".join(part for part in value if isinstance(part, str))
         if re.fullmatch(r"\$\w+|\$\{\w+\}", raw) and not re.search(r"[*?\[]", text):

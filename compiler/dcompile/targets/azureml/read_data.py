@@ -12,6 +12,7 @@ from dcompile.manifest.draft import Data, JobDraft, PoolDraft, variable_for
 from dcompile.manifest.fields import Field, respelled
 from dcompile.shell.stopping import GUARDS
 from dcompile.shell.words import Var, Word, merged_word, variables_in
+from dcompile.targets.azureml.storage import DEFAULT_OUTPUT
 
 _EXPRESSION = re.compile(r"\$\{\{\s*([\w.-]+)\s*\}\}")
 _EXPORT = re.compile(r'export ([A-Za-z_]\w*)="\$\{\{((?:in|out)puts\.\w+)\}\}"; ')
@@ -136,7 +137,9 @@ def _mounted(entry: Field, stated: Field, variable: str, writable: bool, draft: 
     if native:
         draft.rest.setdefault("outputs" if writable else "inputs", {})[variable] = native
     mount: Data = {"uri": uri}
-    if not uri.startswith(("azureml:", "abfss://", "wasbs://")):
+    if writable and not uri:
+        mount = {"azureml": DEFAULT_OUTPUT}
+    elif not uri.startswith(("azureml:", "abfss://", "wasbs://", "https://")):
         hint = f"set mounts.{variable} to azureml://datastores/NAME/paths/PATH"
         entry.warn(f"{entry.name} is not in a datastore that the manifest names", hint)
         mount = {"azureml": MISSING}

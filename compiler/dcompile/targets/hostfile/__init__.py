@@ -16,7 +16,7 @@ from dcompile.plan.capabilities import (
 )
 from dcompile.plan.code import ARCHIVE, CODE_DIR, FROM_UPLOAD, Delivery
 from dcompile.plan.features import Feature
-from dcompile.plan.needs import BY_RANK, Needs, Rendezvous, Start
+from dcompile.plan.needs import BY_RANK, Needs, Rendezvous, Start, one_per_accelerator
 from dcompile.plan.node_env import NodeEnv
 from dcompile.shell.script import export
 from dcompile.targets import gpu_sources
@@ -71,7 +71,11 @@ def _delivery(job: Job) -> Delivery:
 
 
 def _used_hosts(job: Job, needs: Needs) -> tuple[tuple[str, int], ...]:
-    counts = (needs.processes(group.job) for group in job.groups() for _ in range(group.replicas))
+    counts = (
+        needs.processes(group.job) if group.is_member else one_per_accelerator(group.job.resources)
+        for group in job.groups()
+        for _ in range(group.replicas)
+    )
     hosts = job.hosts or (Host("localhost", None, ()),)
     return tuple(
         (host.name, host.slots or count) for host, count in zip(hosts, counts, strict=False)

@@ -64,7 +64,7 @@ def pod_template(
     text = fill(
         "k8s/pod.yaml.j2",
         metadata={"labels": {**NO_SIDECAR, **job.labels}, **_stated(annotations=annotations)},
-        spec={**(own or {}), **_scheduling(plan, spec)},
+        spec={**(own or {}), **tpus.network(job), **_scheduling(plan, spec)},
         container=container,
         image=job.image,
         workdir=job.workdir,
@@ -85,7 +85,7 @@ def pod_template(
         {id(section[key]): section[key] for section in sections if key in section}.values()
         for key in ("container_patch", "pod_patch")
     )
-    amends = [fabric.pod_patch(spec, container), tpus.pod_patch(spec, container), amend]
+    amends = [fabric.pod_patch(spec, container), amend]
     if not (any(amends) or security.is_restricted(job) or container_patches or pod_patches):
         return Quoted(text)
     pod = read_yaml(text)

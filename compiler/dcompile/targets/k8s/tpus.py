@@ -13,7 +13,6 @@ from typing import Any
 from dcompile.diagnostics.problems import Problem
 from dcompile.job import TPU, Job
 from dcompile.machines.catalogue import Machine
-from dcompile.plan import NodeSpec
 from dcompile.targets.k8s import security
 from dcompile.values import tpus
 
@@ -46,13 +45,13 @@ def in_one_pool(job: Job) -> dict[str, Any]:
     return {"affinity": required} if spans_hosts(job) else {}
 
 
-def pod_patch(spec: NodeSpec, container: str) -> dict[str, Any] | None:
-    """Return the host's network and devices, which the restricted level has to go without."""
-    if not spec.job.resources.tpu or security.is_restricted(spec.job):
-        return None
-    own = {"name": container, "securityContext": {"privileged": True}}
-    network = {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
-    return {"spec": {**(network if spec.job.nodes > 1 else {}), "containers": [own]}}
+def network(job: Job) -> dict[str, Any]:
+    """Return the fields that put a pod on its host's network, which the restricted level forbids.
+
+    XPK also makes the container privileged, which GKE has not needed since 1.28.
+    """
+    is_wanted = job.resources.tpu and job.nodes > 1 and not security.is_restricted(job)
+    return {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"} if is_wanted else {}
 
 
 def check(job: Job, machine: Machine | None) -> Iterator[Problem]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from dcompile.diagnostics.problems import Problem, Refusal
 from dcompile.plan import Plan
@@ -33,6 +34,20 @@ def entrypoint_and_arguments(plan: Plan) -> tuple[list[str], list[str]]:
             Problem("too-large", ("args",), message, "move the bulk into a file", related)
         )
     return entrypoint, words[-_MOST_WORDS:]
+
+
+def script_in(argv: Sequence[str]) -> str | None:
+    """Return the line of shell that `entrypoint_and_arguments` made these words of, if it did."""
+    for at in (0, 4):
+        if list(argv[at : at + 2]) != ["sh", "-c"] or len(argv) < at + 5:
+            continue
+        start, words = argv[at + 2].replace(DEFAULT_SIGNALS, ""), argv[at + 4 :]
+        if start == f"exec sh -c {_AS_PIECES}":
+            return "".join(words)
+        if start.startswith("exec ") and start.endswith(_AS_LINES):
+            script = "".join(word + "\n" for word in words)
+            return start.removeprefix("exec ").removesuffix(_AS_LINES) + join([script])
+    return None
 
 
 def _fits(line: str) -> bool:

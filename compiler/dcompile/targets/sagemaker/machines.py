@@ -15,7 +15,7 @@ from dcompile.targets import gpu_sources
 from dcompile.targets.gpu_sources import GpuSource
 from dcompile.values.units import GIB
 
-_DISK_GB = 30  # as SageMaker's own SDK asks for
+DISK_GB = 30  # as SageMaker's own SDK asks for
 
 
 def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine:
@@ -28,7 +28,7 @@ def machine(job: Job, catalogue: Catalogue, problems: list[Problem]) -> Machine:
 
 
 def volume_gb(job: Job) -> int:
-    return math.ceil((job.resources.disk or 0) / GIB) or _DISK_GB
+    return math.ceil((job.resources.disk or 0) / GIB) or DISK_GB
 
 
 def _disk_too_small(cloud: Cloud, job: Job, chosen: Machine) -> Problem:

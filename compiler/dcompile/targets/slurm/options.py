@@ -36,11 +36,11 @@ export-file gpu-bind gpu-freq gres-flags hint input kill-on-invalid-dep licenses
 mcs-label mem-bind mincpus network nodefile nodelist ntasks-per-core ntasks-per-socket open-mode
 output prefer priority profile reservation segment sockets-per-node switches thread-spec
 threads-per-core time-min tmp tres-per-task wait-all-nodes wckey""".split()
-_SWITCHES = """contiguous exclusive hold nice no-kill no-requeue overcommit oversubscribe propagate
+SWITCHES = """contiguous exclusive hold nice no-kill no-requeue overcommit oversubscribe propagate
 reboot requeue spread-job use-min-nodes wait""".split()
 KNOWN = (
     *_OTHERS,
-    *_SWITCHES,
+    *SWITCHES,
     *("gres", "gpus-per-node"),
     *(name for names in DECIDED_BY.values() for name in names),
 )
@@ -61,7 +61,7 @@ def stated(job: Job) -> dict[str, Option]:
     found: dict[str, Option] = {}
     for written, value in job.section("slurm").get("options", {}).items():
         name, key = written.lstrip("-").replace("_", "-"), (*_OPTIONS, written)
-        word = str(value).lower() if name in _SWITCHES or name not in KNOWN else ""
+        word = str(value).lower() if name in SWITCHES or name not in KNOWN else ""
         word = {"0": "off", "1": "on"}.get(word, word) if name == "exclusive" else word
         if word in ("false", "no", "off"):
             # Most clusters requeue unless they are told not to.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dcompile.config.yaml.nodes import MISSING, Node
+from dcompile.config.yaml.nodes import Node
 from dcompile.machines.reverse import resources_for
 from dcompile.machines.tpus import hosts
 from dcompile.manifest.draft import (
@@ -68,7 +68,7 @@ def _read_address(root: Field, draft: JobDraft) -> None:
         draft.set(("vertex",), {"project": found[1], "region": found[2]})
     command = re.search(r"(?m)^# Submit: gcloud .*", root.place.source.text)
     flags = dict(re.findall(r"--([a-z-]+)=([a-z0-9][^\s']*)", command[0] if command else ""))
-    if draft.job["name"] == MISSING:
+    if not root["displayName"]:
         draft.set(("name",), flags.get("display-name"))
     for name in ("project", "region"):
         draft.set(("vertex", name), flags.get(name))
@@ -129,6 +129,8 @@ def _read_machine(field: Field, pool: PoolDraft) -> None:
     topology = machine["tpuTopology"].peek()
     if host := next((h for h in hosts() if h.name == name and topology in h.topologies), None):
         pool.resources, enough = {"tpu": f"{host.model}:{machine['tpuTopology'].text()}"}, True
+        if pool.replicas > 1:
+            field["replicaCount"].warn("a slice is one replica on Vertex, so the job has one")
     settings = {"disk_type": disk["bootDiskType"].text()}
     if not enough and pool.role in ("chief", "worker"):
         settings["machine_type"] = name

@@ -46,7 +46,7 @@ def _needs_one_size(job: Job) -> str | None:
     texts = (job.command, job.args, job.setup, job.env)
     config = job.section("deepspeed").get("config")
     if job.roles:
-        return "roles"
+        return "roles" if job.member_roles else "services"
     if found := re.search(r"\$\{?(NNODES|NODE_RANK)\b", str(texts)):
         return f"${found[1]}"
     if isinstance(config, dict) and config.get("train_batch_size", "auto") != "auto":

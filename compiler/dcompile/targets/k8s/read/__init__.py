@@ -11,7 +11,7 @@ from dcompile.manifest.draft import Data, JobDraft, OtherKind, name_from
 from dcompile.manifest.fields import Field, ReadLog
 from dcompile.manifest.patch import merged
 from dcompile.targets.k8s.placement import QUEUE_LABEL
-from dcompile.targets.k8s.read import jobs, operators, rayjob
+from dcompile.targets.k8s.read import fabric, jobs, operators, rayjob, trainjob
 from dcompile.targets.k8s.read.metadata import own_entries
 
 KINDS: dict[str, Callable[[Field, JobDraft], None]] = {
@@ -23,7 +23,8 @@ KINDS: dict[str, Callable[[Field, JobDraft], None]] = {
     "RayJob": rayjob.read_rayjob,
     "ElasticJob": operators.read_elasticjob,
 }
-READS = f"a Kubernetes {listing(KINDS)}"
+_TRAINJOB = "TrainJob"
+READS = f"a Kubernetes {listing([*KINDS, _TRAINJOB])}"
 _SERVERS_OWN = (
     *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),
     *("ownerReferences", "finalizers", "deletionTimestamp", "deletionGracePeriodSeconds"),
@@ -43,7 +44,7 @@ def _unlisted(document: Node) -> list[Node]:
 def _is_workload(document: Node) -> bool:
     version = document.child("apiVersion")
     is_another_job = _kind(document) == "Job" and version and "batch/" not in str(version.value)
-    return _kind(document) in KINDS and not is_another_job
+    return _kind(document) in (*KINDS, _TRAINJOB) and not is_another_job
 
 
 def read(documents: Sequence[Node], log: ReadLog) -> JobDraft:
@@ -55,13 +56,14 @@ def read(documents: Sequence[Node], log: ReadLog) -> JobDraft:
         what = f"{shown(_kind(first))} of {shown(str(version and version.as_text()))}"
         fault = "is empty" if _kind(first).endswith("List") else "is not a kind to import"
         raise OtherKind(first.place, f"this is a Kubernetes {what}, which {fault}")
-    for document in documents:
+    runtime = trainjob.runtime_of(workload, documents)
+    for document in (each for each in documents if each is not runtime):
         address = document.find(("spec", "clusterIP"))
         # A headless Service only gives the pods their names, and dcompile writes its own.
         if document is not workload and not (address and address.value == "None"):
             message = f"this {shown(_kind(document))} is left out: a job holds one workload"
             Field(document, (), log).warn(message, "keep it in a file of its own")
-    return _read_workload(Field(workload, (), log))
+    return _read_workload(Field(workload, (), log), runtime)
 
 
 def _check_version(version: Field, kind: str) -> None:
@@ -70,7 +72,7 @@ def _check_version(version: Field, kind: str) -> None:
         raise refusal("not-importable", version.place, message, "convert it to a current version")
 
 
-def _read_workload(root: Field) -> JobDraft:
+def _read_workload(root: Field, runtime: Node | None) -> JobDraft:
     kind, metadata = root["kind"].text(), root["metadata"]
     name = name_from(metadata["name"] or metadata["generateName"])
     if metadata["generateName"] and not metadata["name"]:
@@ -91,9 +93,14 @@ def _read_workload(root: Field) -> JobDraft:
     for suspend in (spec["suspend"], spec["runPolicy"]["suspend"]):
         if suspend.peek() == "false":
             suspend.skip()
-    KINDS[kind](spec, draft)
+    if kind == _TRAINJOB:
+        trainjob.read_trainjob(spec, draft, runtime)
+    else:
+        KINDS[kind](spec, draft)
     if not draft.pools:
         raise spec.broken("has no pods")
+    if root.log.finds_fabric:
+        fabric.read_fabric(draft)
     draft.rest = merged(root.take_rest(), draft.rest)
     return draft
 

@@ -59,7 +59,7 @@ def _skip_own_policy(spec: Field) -> None:
             spec.skip("podFailurePolicy")
 
 
-def _is_watched(draft: JobDraft, restarts: int) -> bool:
+def is_watched(draft: JobDraft, restarts: int) -> bool:
     """Take the watch's variable from the pools. A fixed group has one only to outlive a failure."""
     found = [pool.env.pop(watch.ADDRESS, None) for pool in draft.pools]
     if any(found) and not restarts and not re.search("--nnodes=[0-9]+:", draft.pools[0].line):
@@ -71,7 +71,7 @@ def read_batch_job(spec: Field, draft: JobDraft) -> None:
     pool = _pool("node", spec, spec, 1, draft)
     draft.pools.append(pool)
     failures = spec["backoffLimit"].number()
-    pods = 1 if _is_watched(draft, failures) else pool.replicas
+    pods = 1 if is_watched(draft, failures) else pool.replicas
     read_restarts(spec["backoffLimit"], failures, pods, draft)
 
 
@@ -116,6 +116,7 @@ def read_jobset(spec: Field, draft: JobDraft) -> None:
         if (
             (copies > 1 or len(items) > 1)
             and COMPLETION_INDEX in pool.line
+            and "tpu" not in pool.resources
             and not draft.may_be_ours
         ):
             pool.command_field.warn(
@@ -124,9 +125,9 @@ def read_jobset(spec: Field, draft: JobDraft) -> None:
         pool.rest = item.take_rest()
         draft.pools.append(pool)
     spec.skip("replicatedJobs")
-    _is_watched(draft, spec["failurePolicy"]["maxRestarts"].number())
+    is_watched(draft, spec["failurePolicy"]["maxRestarts"].number())
     _join_mpi(draft)
-    # These name the replicated jobs, which dcompile names anew.
+    # These name the replicated jobs, which dcompile names again.
     spec["coordinator"].drop("node 0 is the coordinator")
     targets = spec["successPolicy"]["targetReplicatedJobs"]
     if targets.items():

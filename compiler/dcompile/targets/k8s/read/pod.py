@@ -25,7 +25,7 @@ from dcompile.targets.k8s.read.quantities import size_of
 from dcompile.targets.k8s.read.volumes import read_volumes
 from dcompile.values import accelerators, units
 
-_TRAINERS = ("pytorch", "tensorflow", "main", "trainer")
+_TRAINERS = ("pytorch", "tensorflow", "main", "trainer", "node")
 _ACCELERATOR = re.compile(r"/(gpu|tpu|gaudi|neuron|mig-)")
 
 
@@ -58,7 +58,7 @@ def read_pod(
     pool.section["container_patch"] = main.take_rest()
     pool.section["pod_patch"] = _pod_rest(template)
     if "tpu" in pool.resources:
-        tpus.keep_unprivileged(pool)
+        tpus.keep_network(pool)
     return pool
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dcompile.diagnostics.problems import BadValue
+from dcompile.diagnostics.wording import counted
 from dcompile.machines.tpus import hosts
-from dcompile.manifest.draft import Data, JobDraft, PoolDraft
+from dcompile.manifest.draft import JobDraft, PoolDraft
 from dcompile.manifest.fields import Field
 from dcompile.manifest.patch import merged
 from dcompile.targets.k8s.tpus import EXCLUSIVE, MODEL_LABEL, RESOURCE, TOPOLOGY_LABEL
@@ -27,17 +28,21 @@ def read_slice(spec: Field, container: Field, pool: PoolDraft) -> None:
         resources["requests"].skip(RESOURCE)
 
 
-def keep_unprivileged(pool: PoolDraft) -> None:
-    """Turn off what dcompile adds for TPUs and the pod goes without, as it must on Autopilot."""
-    without: Data = {"container_patch": {"securityContext": {"privileged": False}}}
-    without |= {"pod_patch": {"spec": {"hostNetwork": False}}} if pool.replicas > 1 else {}
-    pool.section.update(merged(without, {name: pool.section[name] for name in without}))
+def keep_network(pool: PoolDraft) -> None:
+    """Keep a pod off the host's network if it was, as it must be on Autopilot."""
+    if pool.replicas > 1:
+        without = {"spec": {"hostNetwork": False}}
+        pool.section["pod_patch"] = merged(without, pool.section["pod_patch"])
 
 
 def read_slices(pool: PoolDraft, copies: Field, draft: JobDraft) -> None:
     """Read a replicated job's replicas as slices, which all its pods in one Job could not be."""
     if "tpu" in pool.resources:
         slices = pool.replicas // tpus.hosts(tpus.parse_tpu(pool.resources["tpu"]))
+        if slices != copies.number(1):
+            copies.warn(
+                f"a replica does not fill a slice, so the job has {counted(slices, 'slice')}"
+            )
         draft.set(("slices",), slices if slices > 1 else None)
         annotations = draft.job["k8s"].get("annotations", {})
         for name in (name for name, value in EXCLUSIVE.items() if annotations.get(name) == value):

@@ -1,0 +1,97 @@
+"""Read a fast network's wiring as `interconnect: fast`, where dcompile has a recipe for it."""
+
+from __future__ import annotations
+
+import re
+
+from dcompile.diagnostics.wording import listing
+from dcompile.machines.catalogue import Catalogue
+from dcompile.machines.pick import has_model
+from dcompile.manifest.draft import JobDraft, PoolDraft
+from dcompile.manifest.patch import dict_at, dicts_in
+from dcompile.targets import fabrics
+from dcompile.targets.k8s.placement import INSTANCE_TYPE
+from dcompile.values.accelerators import family, parse_gpu
+
+_DEVICES = {"vpc.amazonaws.com/efa": ("eks", fabrics.EFA), "rdma/ib": ("aks", fabrics.INFINIBAND)}
+_INTERFACES = "networking.gke.io/interfaces"
+_IN_A_POOLS_NAME = {"a3-ultra": "H200", "a4-high": "B200"}
+_OF_THE_RECIPE = (fabrics.NVIDIA, fabrics.GIB)
+
+
+def read_fabric(draft: JobDraft) -> None:
+    trainers = [pool for pool in draft.pools if pool.role in ("node", "worker", "chief")]
+    for pool in trainers:
+        resources = dict_at(pool.section, "container_patch", "resources")
+        for device, (provider, recipe) in _DEVICES.items():
+            stated = dict_at(resources, "limits").get(device)
+            if _choose_machine(pool, provider, str(stated)):
+                for side in ("limits", "requests"):
+                    dict_at(resources, side).pop(device, None)
+                    resources.pop(side) if resources.get(side) == {} else None
+                if not resources:
+                    del pool.section["container_patch"]["resources"]
+                pool.env = {n: w for n, w in pool.env.items() if w != (recipe.env.get(n),)}
+                _set_fast(pool, provider, draft)
+        if _has_rdma(pool) and not (draft.may_be_ours and fabrics.GIB_SCRIPT + " ]" in pool.line):
+            _take_rdma(pool, draft)
+
+
+def _set_fast(pool: PoolDraft, provider: str, draft: JobDraft) -> None:
+    pool.shared.setdefault("k8s", {})["provider"] = provider
+    draft.job["interconnect"] = "fast"
+
+
+def _choose_machine(pool: PoolDraft, provider: str, adapters: str) -> bool:
+    """Name the machine that has the pod's GPUs and adapters, and return whether there is one."""
+    if not (adapters.isdecimal() and "gpu" in pool.resources):
+        return False
+    asked = parse_gpu(str(pool.resources["gpu"]))
+    pinned = pool.section.get("node_selector", {}).get(INSTANCE_TYPE, "").removeprefix("ml.")
+    with_gpus = [
+        row
+        for row in Catalogue().rows(provider)
+        if row.fabric and row.gpus == asked.count and has_model(row, asked.model)
+    ]
+    rows = [r for r in with_gpus if r.adapters == int(adapters) and pinned in ("", r.name)]
+    # Other providers have a device of InfiniBand's name too.
+    if not rows or (provider == "aks" and not pinned):
+        return False
+    if not asked.model:
+        pool.resources["gpu"] = f"{family(rows[0].model or '')}:{asked.count}"
+    if not pinned and (not asked.model or len(rows) < len(with_gpus)):
+        pool.shared.setdefault("k8s", {})["instance_type"] = rows[0].name
+        if len(rows) > 1:
+            fit = listing((row.name for row in rows), "and")
+            pool.origin.warn(f"{fit} have these GPUs and adapters, and the job gets the first")
+    return True
+
+
+def _has_rdma(pool: PoolDraft) -> bool:
+    pod = dict_at(pool.section, "pod_patch")
+    interfaces = str(dict_at(pod, "metadata", "annotations").get(_INTERFACES))
+    return len(re.findall("rdma", interfaces)) == 8 and not dict_at(pod, "spec").get("hostNetwork")
+
+
+def _take_rdma(pool: PoolDraft, draft: JobDraft) -> None:
+    """Remove the annotations and the host's folders that GKE's recipe gives again."""
+    pod, container = (dict_at(pool.section, name) for name in ("pod_patch", "container_patch"))
+    annotations = dict_at(pod, "metadata", "annotations")
+    interfaces = annotations.pop(_INTERFACES)
+    annotations.pop("networking.gke.io/default-interface", None)
+    if re.findall(r"[\w-]*rdma[\w-]*", interfaces) != [f"rdma-{index}" for index in range(8)]:
+        draft.set(("k8s", "annotations", _INTERFACES), interfaces)
+    mounts = dicts_in(container.get("volumeMounts"))
+    names = {each.get("name") for each in mounts if each.get("mountPath") in _OF_THE_RECIPE}
+    for holder, key in ((container, "volumeMounts"), (dict_at(pod, "spec"), "volumes")):
+        if kept := [
+            each for each in dicts_in(holder.pop(key, None)) if each.get("name") not in names
+        ]:
+            holder[key] = kept
+    for variable in [name for name, folder in draft.folders.items() if folder in _OF_THE_RECIPE]:
+        del draft.folders[variable], draft.job["mounts"][variable]
+    selector = str(pool.section.get("node_selector"))
+    model = next((model for name, model in _IN_A_POOLS_NAME.items() if name in selector), None)
+    if model and isinstance(pool.resources.get("gpu"), int):
+        pool.resources["gpu"] = f"{model}:{pool.resources['gpu']}"
+    _set_fast(pool, "gke", draft)
