@@ -133,7 +133,7 @@ main(["build"])
 
 
 @pytest.mark.parametrize("writes", [0, 1, 3, 5])
-def test_after_a_kill_the_next_build_mends_the_folder(project, writes):
+def test_after_a_kill_the_next_build_repairs_the_folder(project, writes):
     clean = written(project / "rendered")
     project.job("defaults: [size: s]\nname: c", file="jobs/b.yaml")
     assert (
@@ -209,7 +209,7 @@ def test_a_job_needs_targets_unless_it_declines_them(project):
     assert os.listdir("rendered") == [".dcompile-files"]
 
 
-def test_a_slip_does_not_turn_a_built_job_into_a_base(project):
+def test_a_mistake_does_not_turn_a_built_job_into_a_base(project):
     project.job("defaults: [a, _self_]\nname: b\nparams: {x: 1}", file="jobs/b.yaml")
     project.job("name: a\nargs: ['${params.x}']", file="jobs/a.yaml")
     assert (project.cli("check", "jobs/a.yaml").status, project.cli("build").status) == (1, 1)

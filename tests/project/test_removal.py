@@ -1,4 +1,4 @@
-"""No slip removes a manifest, and a deliberate change still does."""
+"""No mistake removes a manifest, and a deliberate change still does."""
 
 import os
 import shutil

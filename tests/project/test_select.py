@@ -69,10 +69,10 @@ def test_a_job_on_one_line_is_a_job(project):
     assert project.cli("check", "draft.json").status == 1
 
 
-def test_without_a_project_other_files_are_passed_over_unless_named_alone(folder):
+def test_without_a_project_other_files_are_skipped_unless_named_alone(folder):
     folder.write(OTHERS)
     folder.job()
     assert folder.cli("check", "job.yaml", *OTHERS).err.startswith(
-        "checked 1 job for no platform (see --target), and passed over 8"
+        "checked 1 job for no platform (see --target), and skipped 8"
     )
     assert folder.cli("check", "compose.yaml").status == 1

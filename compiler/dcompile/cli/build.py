@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow-empty",
         action="store_true",
-        help="go on even if that removes the files of all jobs, or of a whole folder of jobs",
+        help="build even if that removes the files of all jobs, or of a whole folder of jobs",
     )
     parser.add_argument(
         "--hook",

@@ -2,7 +2,7 @@
 
 Without --target, a job is checked for its own `targets` or the project's. Without files, all of
 the project's jobs are checked. In a project, a shared file stands for the jobs that use it, and
-other files are passed over. A Python script stands for the jobs that start it.
+other files are skipped. A Python script stands for the jobs that start it.
 """
 
 from __future__ import annotations
@@ -72,7 +72,7 @@ def _check(args: argparse.Namespace) -> tuple[list[Diagnostic], str]:
         if targets
         else " for no platform (see --target)" * bool(results)
     )
-    scope += f", and passed over {counted(skipped, 'other file')}" if skipped else ""
+    scope += f", and skipped {counted(skipped, 'other file')}" if skipped else ""
     return diagnostics, counted(len(results), "job") + scope
 
 

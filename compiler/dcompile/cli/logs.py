@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--follow",
         action="store_true",
-        help="go on until the job ends, and exit with 0 only if it succeeds",
+        help="keep printing until the job ends, and exit with 0 only if it succeeds",
     )
     parser.add_argument("--node", type=int, metavar="N", help="only this node's output")
 

@@ -120,7 +120,7 @@ def _send(requests: Requests, jobs: Sequence[tuple[Loaded, Origin]], follow: boo
     except KeyboardInterrupt:
         say(
             "interrupted. `dcompile status --all` tells what started, "
-            "and the same submit goes on without starting anything twice"
+            "and the same submit continues without starting anything twice"
         )
         raise
     except PlatformError:

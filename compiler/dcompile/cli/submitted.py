@@ -66,7 +66,7 @@ def follow_jobs(
         for record in (records.load(each.id) or each for each in jobs):
             if not record.state:
                 say(
-                    f"detached from {record.id}, which goes on. Follow it with `dcompile logs "
+                    f"detached from {record.id}, which runs on. Follow it with `dcompile logs "
                     f"{record.id} --follow`, or stop it with `dcompile cancel {record.id}`"
                 )
         raise

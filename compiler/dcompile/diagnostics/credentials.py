@@ -60,7 +60,7 @@ _BY_POSITION = (
         rf"{_SAME_COMMAND}--password-stdin",
     ),
 )
-# Most text has none of the names, and so is spared the slower patterns.
+# Most text has none of the names, and so skips the slower patterns.
 _ANY_NAME = re.compile(r"token|secret|pass|key|pwd|credential|auth|[_-]pat\b", re.IGNORECASE)
 # A tokenizer's special tokens, and counts of tokens, are not passwords.
 _VOCABULARY = (

@@ -35,7 +35,7 @@ class Problem:
 
 
 class Refusal(Exception):
-    """Raised for a problem after which the current step cannot go on."""
+    """Raised for a problem after which the current step cannot continue."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem.message)

@@ -48,7 +48,7 @@ def node_guard(plan: Plan, commands: Sequence[Sequence[Step]]) -> Guard | None:
     if signal is StopSignal.ALL_PROCESSES:
         return Guard(forwards=False, descendants=True) if has_shell else None
     programs = set(map(_program, commands))
-    # torchrun passes the signal on, and then fails. Only a long preparation would be deaf to it.
+    # torchrun passes the signal on, and then fails. Only a long preparation would ignore it.
     is_enough = programs <= {"torchrun", "dlrover-run"} and not (job.has_setup or job.services)
     is_enough |= signal is StopSignal.COMMAND and plan.start is not Start.LAUNCHER and not has_shell
     if is_enough and not job.grace:

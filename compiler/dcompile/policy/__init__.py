@@ -1,4 +1,4 @@
-"""Hold a job to its project's policy, as each group of its nodes gets it on one target."""
+"""Check a job against its project's policy, as each group of its nodes gets it on one target."""
 
 from __future__ import annotations
 

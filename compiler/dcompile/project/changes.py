@@ -83,7 +83,7 @@ def _moved(found: list[Change], folder: str, was: str, usage: Usage) -> list[Cha
     """Add to the changes of a job that has moved between folders, which may be two clusters'."""
     if not updater(folder.partition("/")[0]) or any(each.action != "change" for each in found):
         return found
-    note = f"it was {was.partition('/')[2]}, and starts anew if that goes to another cluster"
+    note = f"it was {was.partition('/')[2]}, and starts again if that goes to another cluster"
     change = found[0] if found else _change("change", folder, None, "", usage)
     return [change._replace(note="; ".join(filter(None, (change.note, note))))]
 

@@ -112,7 +112,7 @@ class OutputFolder:
     def compare(
         self, files: Mapping[str, str], index: str, kept: Collection[str] = (), nested: bool = False
     ) -> Drift:
-        """`kept` are listed files that were not rendered anew. `nested` is the layout `folders`."""
+        """`kept` are listed files that were not rendered now. `nested` is the layout `folders`."""
         drift = Drift()
         for name, text in {**files, INDEX: index}.items():
             mode = self._mode(name)

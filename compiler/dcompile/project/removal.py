@@ -69,7 +69,7 @@ def _mistakes(
     allow_empty: bool,
     is_empty: bool,
 ) -> Iterator[tuple[str, str, str]]:
-    """Yield a reason, a hint and the rendered folder at stake, for each mistake.
+    """Yield a reason, a hint and the rendered folder concerned, for each mistake.
 
     `lost` maps the rendered folders whose job file was not built to that file, if it is known.
     """

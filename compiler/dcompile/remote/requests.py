@@ -15,7 +15,7 @@ from dcompile.job import Job
 from dcompile.pipeline import Compiler, Outcome
 from dcompile.submission.jobs import ARCHIVE, ID_LABEL, Facts, Request
 
-# Without vowels, so that no word is spelt.
+# Without vowels, so that no word is formed.
 _LETTERS = "bcdfghjkmnpqrstvwxz23456789"
 _SUFFIX = 6
 _LONGEST_LABEL = 63

@@ -52,7 +52,7 @@ def resize(record: Record, changes: Mapping[str, str], say: Say) -> None:
             raise PlatformError(f"{record.id} is still being submitted or changed", "try again")
         record, status = status_under_lock(record)
         if status.state.is_final or status.is_gone:
-            raise PlatformError(f"{record.id} is not live ({status.state.value})", "submit it anew")
+            raise PlatformError(f"{record.id} is not live ({status.state.value})", "resubmit it")
         if not record.source:
             message = f"the record of {record.id} does not say how to compile it again"
             raise PlatformError(message, "cancel it, and submit the new shape")
@@ -119,12 +119,12 @@ class _Change:
                 say(f"warning: {each.message} [{each.rule}]")
 
     def _as_submitted(self) -> Request:
-        """Compile the job as it runs. An edit of its files must not slip in with the new shape."""
+        """Compile the job as it runs. A resize must not also apply an edit of its files."""
         request = self._request(self._old_job)
         if self._platform.identity(request) == self._source["identity"]:
             return request
         message = f"{self._source['path']} no longer compiles to what {self._record.id} runs"
-        hint = "undo the edit, or set the variables that it read; or cancel it, and submit anew"
+        hint = "undo the edit, or set the variables that it read; or cancel it, and submit again"
         raise PlatformError(message, hint)
 
     def apply(self, say: Say) -> None:
@@ -175,7 +175,7 @@ class _Change:
         say(f"restarting {id_} with {self._words}; its pods have {grace} to stop")
         record = self._save(in_place=False, resizing=True)
         nodes = self._nodes or new.plan.job.nodes
-        hint = f"run `dcompile resize {id_} {self._words}` to go on"
+        hint = f"run `dcompile resize {id_} {self._words}` to continue"
         try:
             handle = self._platform.restart(submission, new, nodes, programs.run)
         except KeyboardInterrupt:

@@ -168,4 +168,4 @@ def _can_resume(record: Record) -> bool:
 
 
 def _retry(record: Record) -> str:
-    return f"submit again to go on, or remove what was sent with `dcompile cancel {record.id}`"
+    return f"submit again to continue, or remove what was sent with `dcompile cancel {record.id}`"

@@ -78,7 +78,7 @@ def load(compiler: Compiler, source: Facts, changes: Mapping[str, str]) -> Loade
     variants = compiler.workspace.variants(path, words, source["multirun"])
     loaded = load_composed(compiler.workspace, path, variants.compose(source["point"]))
     if loaded.job and variants.size != source["points"]:
-        raise PlatformError("the change would alter the job's sweep", "cancel it, and submit anew")
+        raise PlatformError("the change would alter the job's sweep", "cancel it, and submit again")
     if not (loaded.job and source["code"]):
         return loaded
     snapshot = _SentSnapshot(loaded.job.code_folder, (), {}, sent=source["code"])

@@ -57,7 +57,7 @@ def _ask(record: Record, is_busy: bool) -> tuple[Record, Status]:
             return record, Status(State.RUNNING, "it is being resized")
         handle = platform.find(record.submission, programs.run)
         if handle is None or (handle == record.handle and not _has_succeeded(record)):
-            return record, Status(State.QUEUED, "a resize was interrupted; run it again to go on")
+            return record, Status(State.QUEUED, "a resize was interrupted; run it again to finish")
         record = replace(record, handle=handle, resizing=False)
     if record.handle is None and record.called:
         record = replace(record, handle=platform.find(record.submission, programs.run))

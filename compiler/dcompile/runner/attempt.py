@@ -45,7 +45,7 @@ class Attempt:
         self._start, self._supervisor = start, supervisor
         self._memory = MemoryWatch(job)
         self.nodes: dict[NodeProcess, Task] = {}
-        # Ranks of an elastic group that is forming anew. Their exits do not count as failures.
+        # Ranks of an elastic group that is forming again. Their exits do not count as failures.
         self._retired: set[Process] = set()
 
     @property
@@ -82,7 +82,7 @@ class Attempt:
         self._supervisor.stop(list(self.nodes), grace)
 
     def outcome(self) -> Ending | None:
-        """Return how the attempt ended, or None while it goes on."""
+        """Return how the attempt ended, or None while it runs."""
         self._release_ranks()
         if excess := self._memory.excess({node: task.nodes for node, task in self.nodes.items()}):
             return Ending(OUT_OF_MEMORY, _out_of_memory(excess), failed=True, excess=excess)

@@ -76,5 +76,5 @@ class Record:
             # A full disk must not end a training run.
             if not self.incomplete:
                 reason = str(error.strerror).lower()
-                self._say(f"warning: cannot write {self.folder / name}: {reason}; the run goes on")
+                self._say(f"warning: cannot write {self.folder / name}: {reason}; still running")
             self.incomplete.add(name)

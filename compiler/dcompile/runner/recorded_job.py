@@ -78,7 +78,7 @@ def _as_yaml(node: Node, secrets: list[str]) -> yaml.Node:
 
 
 def _scalar(text: str, is_plain: bool) -> yaml.Node:
-    """Return text as it was spelt, since quotes decide whether `true` is a switch."""
+    """Return text as it was written, since quotes decide whether `true` is a switch."""
     if not is_plain:
         return yaml.ScalarNode(f"{_CORE}str", text, style='"')
     tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]

@@ -57,7 +57,7 @@ def plan_change(current: Prepared, nodes: int, words: Sequence[str]) -> Change:
             asked.setdefault("nproc_per_node", str(parse_gpu(asked["resources.gpu"]).count or 1))
     if not asked:
         return Change(current, nodes, restart=False)
-    # A job that was shrunk goes on from the shape that it runs in.
+    # A job that was shrunk is resized from the shape that it runs in.
     pinned = pins(job) if current.fit.shrunk else []
     new = current.request.prepare(
         [*current.overrides, *pinned, *(f"{k}={v}" for k, v in asked.items())]

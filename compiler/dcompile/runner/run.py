@@ -187,7 +187,7 @@ class LocalRun:
             **task.env,
             **self.after_setup.exported,
             "CUDA_VISIBLE_DEVICES": ",".join(devices),
-            # In a rehearsal the platform starts anew, and its torchrun counts from 0 as well.
+            # In a rehearsal the platform starts again, and its torchrun counts from 0 as well.
             monitor.RESTARTS: None
             if request.target
             else f"{self.starts - 1} {self.job.max_restarts}",

@@ -47,7 +47,7 @@ Stack = tuple[Frame, ...]  # the outermost call first
 
 def describe(nodes: Sequence[NodeProcess], folder: Path) -> str:
     """Ask the nodes' processes for their stacks, and return the text for the user."""
-    # An elastic launcher starts a rank anew under the same label.
+    # An elastic launcher starts a rank again under the same label.
     latest = {each.label: each for node in nodes if node.nodes for each in node.ranks or [node]}
     pythons = {each: each.descendants() for each in latest.values() if each.status is None}
     stacks = _ask([python for own in pythons.values() for python in own], folder)

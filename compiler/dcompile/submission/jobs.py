@@ -82,7 +82,7 @@ class Line(NamedTuple):
 
 
 class Stream(NamedTuple):
-    """A command that prints a part of the logs, and may go on for as long as the job does."""
+    """A command that prints a part of the logs, and may run for as long as the job does."""
 
     # No stream is started while another with its key runs.
     key: str

@@ -75,7 +75,7 @@ class Target(Platform, Protocol):
 class Updater(Protocol):
     """The `updates` module of a target whose files a controller applies again."""
 
-    HINT: str  # how to have a changed job started anew
+    HINT: str  # how to have a changed job started again
 
     def update(self, old: str, new: str) -> Update: ...
 

@@ -1,6 +1,6 @@
 """Simulate Azure ML, which starts a job's one line of sh as its `distribution` says.
 
-Sources, in MicrosoftDocs/azure-ai-docs under articles/node-learning/:
+Sources, in MicrosoftDocs/azure-ai-docs under articles/machine-learning/:
 - reference-yaml-job-command.md: the keys, their defaults and the `${{...}}` expressions.
 - how-to-train-distributed-gpu.md: PyTorch's variables, and TF_CONFIG with port 2222.
 

@@ -39,7 +39,7 @@ class Fault(Exception):
 
 
 class Unsure(Exception):
-    """The scan cannot go on, though the text may be valid."""
+    """The scan cannot continue, though the text may be valid."""
 
 
 class HereDocument(NamedTuple):

@@ -51,7 +51,7 @@ def _lifetime(job: Job) -> Iterator[Problem]:
     days = _SPOT_DAYS if job.spot else _DAYS
     if (job.timeout or 0) > days * 86400:
         message = f"Azure ML ends a job{' on spot machines' * job.spot} after {days} days"
-        hint = f"use at most {days}d, and go on from a checkpoint in a second job"
+        hint = f"use at most {days}d, and resume from a checkpoint in a second job"
         yield Problem("timeout-too-long", ("timeout",), message, hint, (("spot",),))
 
 

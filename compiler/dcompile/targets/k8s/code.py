@@ -72,7 +72,7 @@ def config_maps(job: Job, metadata: dict[str, Any]) -> Iterator[str]:
 
 
 def mounts_and_volumes(job: Job) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """Return the archive, and a folder that any user can write and that outlasts a restart."""
+    """Return the archive, and a folder that any user can write and that survives a restart."""
     if not job.snapshot:
         return [], []
     sources = [{"configMap": {"name": name}} for name in _names(job, job.snapshot)]

@@ -74,7 +74,7 @@ def prefix(plan: Plan, spec: NodeSpec) -> tuple[str, ...]:
 
 
 def before_torchrun(job: Job) -> tuple[str, ...]:
-    """Return the words before an elastic job's torchrun, which starts anew with each change."""
+    """Return the words before an elastic job's torchrun, which restarts with each change."""
     numbers = (0, job.min_nodes, job.nodes, _grace(job))
     return "python3", "-I", "-c", program(_FILE), "elastic", *map(str, numbers)
 

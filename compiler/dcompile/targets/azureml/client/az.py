@@ -8,7 +8,7 @@ from typing import Any
 from dcompile.submission.calls import Call, Run
 from dcompile.submission.jobs import Facts, Submission
 
-# Otherwise az offers to install a missing extension, or does so unasked.
+# Otherwise az offers to install a missing extension, or does so without asking.
 _ENV = {"AZURE_EXTENSION_USE_DYNAMIC_INSTALL": "no"}
 _FLAGS = {
     "subscription": "--subscription",

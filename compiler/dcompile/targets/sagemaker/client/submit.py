@@ -88,7 +88,7 @@ def create(request: Request, place: Facts) -> Call:
     # The flag overrides a name from a patch. If aws retries after a lost answer, it fails with
     # ResourceInUse, and `find` has the job.
     name = f"--training-job-name={request.id}"
-    # Joined by an equals sign, aws would go on asking for the flags that the file replaces.
+    # Joined by an equals sign, aws would still ask for the flags that the file replaces.
     body = ("--cli-input-json", f"file://{request.folder / 'request.json'}")
     return aws(place, "sagemaker", "create-training-job", *body, name, timeout=300)
 
