@@ -1,8 +1,4 @@
-"""Run the examples of the README and the docs.
-
-A block with `title="NAME"` is written to that file. In a `console` block each `$` line is run, and
-must print the lines under it, where `...` stands for anything. A `python` block is executed.
-"""
+"""Run the examples of the README and the docs. A `python` block is executed."""
 
 import re
 import shutil
@@ -11,51 +7,49 @@ import sys
 
 import pytest
 
-from tests.support.folder import ROOT, active_environment
+from tests.support.folder import ROOT
+from tests.support.pages import BLOCK, blocks_of, commands_of, run_command
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r'(?ms)^```(\w*)(?: title="(.+?)")?\n(.*?)^```$')
+# A newcomer types these first, so a `...` must not hide a warning there.
+WITHOUT_WARNINGS = ("README.md", "tutorial.md")
 
 
 def has_examples(page):
-    return any(
-        kind in ("console", "python") for kind, _, _ in BLOCK.findall(page.read_text("utf-8"))
-    )
-
-
-def run_console(text):
-    for command, expected in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", text):
-        done = subprocess.run(
-            ["bash", "-c", command],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            env=active_environment(),
-            timeout=240,
-        )
-        pattern = (
-            re.escape(expected).replace(re.escape("...\n"), ".*").replace(re.escape("..."), ".*")
-        )
-        assert re.fullmatch(pattern, done.stdout, re.DOTALL), f"$ {command}\n{done.stdout}"
-        shows_an_error = bool(re.search(r'error:|"error"|::error', expected))
-        assert (done.returncode != 0) == shows_an_error, f"$ {command}\n{done.stdout}"
+    return any(block.kind in ("console", "python") for block in blocks_of(page))
 
 
 @pytest.mark.processes
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [*filter(has_examples, PAGES)], ids=lambda page: page.name)
 def test_the_examples_print_what_the_page_shows(folder, page):
-    shutil.copytree(ROOT / "examples", "examples", ignore=shutil.ignore_patterns("checkpoints"))
-    for kind, title, text in BLOCK.findall(page.read_text("utf-8")):
-        if title:
-            folder.write({title: text})
-        elif kind == "console":
-            run_console(text)
-        elif kind == "python":
-            subprocess.run([sys.executable, "-c", text], check=True)
+    if page.name != "tutorial.md":  # which starts in an empty folder, and ships it
+        ignore = shutil.ignore_patterns("checkpoints")
+        shutil.copytree(ROOT / "examples", "examples", ignore=ignore)
+    for block in blocks_of(page):
+        if block.title:
+            folder.write({block.title: block.text})
+        elif block.kind == "console" and not block.needs_cluster:  # tests/conformance runs those
+            for command, expected in commands_of(block):
+                printed = run_command(command, expected)
+                assert page.name not in WITHOUT_WARNINGS or ": warning: " not in printed, printed
+        elif block.kind == "python":
+            subprocess.run([sys.executable, "-c", block.text], check=True)
+
+
+def prose_of(page):
+    return BLOCK.sub("", page.read_text("utf-8"))
+
+
+def anchors_of(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose_of(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", page.read_text("utf-8")))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page)):
+        linked = page.parent / path if path else page
+        assert linked.exists(), path
+        assert not anchor or anchor in anchors_of(linked), f"{path}#{anchor}"
