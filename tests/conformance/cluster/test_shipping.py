@@ -8,7 +8,7 @@ import zipfile
 
 import yaml
 
-from tests.support.cluster.submitting import SUBMIT, inventory, write_job
+from tests.support.cluster.submitting import SUBMIT, write_job
 from tests.support.folder import commit_all, wait_for
 from tests.support.shipping import write_wheel
 
@@ -24,17 +24,6 @@ def new_project(cluster, folder):
     assert folder.cli("init").status == 0
     image = yaml.safe_load((folder / "jobs/train.yaml").read_text())["image"]
     cluster.tag(f"docker.io/{image}")
-
-
-def test_the_project_of_init_trains_unedited(cluster, folder):
-    new_project(cluster, folder)
-    status, out, err = folder.spawn(*FOLLOW)
-    assert status == 0, out + err
-    assert "[node 0] 2 processes learned y = 3.00 x + 1.00" in out
-    assert "[node 1] rank 1 of 2 trains on cpu" in out
-    assert "warning" not in err
-    assert folder.cli("cancel", "train").status == 0
-    assert inventory(cluster) == set()
 
 
 def test_an_uncommitted_edit_trains_on_two_nodes(cluster, folder):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from dcompile.diagnostics.problems import BadValue
 from dcompile.diagnostics.wording import listing, shown
+from dcompile.plan.node_env import MEMBERS
 from dcompile.values.hosts import expand_hosts
 
 _PROCESSES = "NPROC_PER_NODE"
@@ -79,6 +80,8 @@ def find_hosts(
         names = _distinct(source.read(text))
     except BadValue as error:
         raise BadValue(f"{source.name}: {error.message}", error.hint) from None
+    if hosts is None and re.fullmatch("[0-9]{1,9}", given.get(MEMBERS, "")):
+        names = names[: int(given[MEMBERS])]
     count = slots or _slots_for(source, given)
     return [(name, count) for name in names]
 
