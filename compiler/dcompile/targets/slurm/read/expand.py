@@ -84,3 +84,12 @@ class Expander:
         script = "".join(p if isinstance(p, str) else f"${{{p.name}}}" for p in parts).strip()
         # In a job, each ${ needs a backslash.
         return re.sub(r"\$\{(\w+)\}(?!\w)", r"$\1", script) if "'" not in script else script
+
+    def may_be_options(self, raw: str) -> bool:
+        """Return whether a word is a variable that is not known to start with a program's name."""
+        found = re.fullmatch(r'"?\$\{?(\w+)(\[[@*]\])?\}?"?', raw)
+        values = [each.assignment for each in self._before if each.assignment]
+        is_program = (
+            found and n == found[1] and re.match(r"""["'(]?[\w/.]""", v) for n, v in values
+        )
+        return bool(found) and not any(is_program)

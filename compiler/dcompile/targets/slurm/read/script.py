@@ -95,6 +95,8 @@ def _keep_whole(body: str, reason: str, allocation: Allocation, pool: PoolDraft)
             f"export SLURM_OVERLAP=1 {counts} SLURM_NTASKS_PER_NODE={tasks}",
             f"export SLURM_CPUS_PER_TASK={cpus or 1} SRUN_CPUS_PER_TASK={cpus or 1}",
             "unset SLURM_CPU_BIND SLURM_CPU_BIND_LIST SLURM_CPU_BIND_TYPE SLURM_TRES_PER_TASK",
+            # A step that asks for memory by these gets none, as dcompile's step holds it all.
+            "unset SLURM_MEM_PER_CPU SLURM_MEM_PER_NODE SLURM_MEM_PER_GPU",
         ]
     pool.line, pool.is_whole = "\n".join([*lines, body]), True
     hint = "for other targets, set command to what one process runs, and remove framework"
@@ -168,6 +170,8 @@ class _Splitter:
             word = words.pop(0)
             before = [*before, last.rewritten(f"export {word}")] if "=" in word else before
         step = self.started(words, [*map(expander.text, words)])
+        if expander.may_be_options(step.program[0]):
+            raise Unsafe("its srun may get options from a variable")
         if script := expander.script_of(step.program):
             step.program = [script]
         if step.tasks == 1:
