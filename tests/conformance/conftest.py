@@ -1,12 +1,23 @@
 import contextlib
+import os
 import secrets
 
 import pytest
 
 from tests.support.apiserver import running_api_server
 from tests.support.cluster import reserved_cluster
+from tests.support.components import need_module
+from tests.support.folder import PROGRAMS
 
 _CLUSTER = pytest.StashKey()
+# Five minutes each.
+_RAY_WAITS = {
+    "RAY_NUM_REDIS_GET_RETRIES": 150,
+    "RAY_DASHBOARD_STARTUP_TIMEOUT_S": 300,
+    "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": 300,
+    "RAY_agent_register_timeout_ms": 300_000,
+    "RAY_worker_register_timeout_seconds": 300,
+}
 
 
 @pytest.fixture(scope="session")
@@ -23,10 +34,13 @@ def pytest_configure(config):
     config.stash[_CLUSTER] = stack.enter_context(reserved_cluster())
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def patient_ray(monkeypatch):
-    """A worker of Ray waits 40 s for its head, which may take longer beside other tests."""
-    monkeypatch.setenv("RAY_NUM_REDIS_GET_RETRIES", "150")
+    """For each test that starts Ray, whose parts give up on each other on a busy machine."""
+    need_module("ray", "pip install --editable '.[conformance]'")
+    monkeypatch.setenv("PYTHONPATH", str(PROGRAMS / "ray_site"), prepend=os.pathsep)
+    for name, value in _RAY_WAITS.items():
+        monkeypatch.setenv(name, str(value))
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 
 from tests.runner.test_run import accuracy
 from tests.support.components import need_module
-from tests.support.folder import DCOMPILE, ROOT
+from tests.support.folder import DCOMPILE, PATIENCE, ROOT
 from tests.support.hosts import isolated
 from tests.support.screen import run_on_a_terminal
 
@@ -23,7 +23,7 @@ def run_on_two_cpus(*words):
         argv,
         capture_output=True,
         text=True,
-        timeout=400,
+        timeout=PATIENCE,
         preexec_fn=lambda: os.sched_setaffinity(0, two),
     )
 
@@ -32,8 +32,10 @@ def run_on_two_cpus(*words):
     ("name", "module"),
     [("deepspeed", "deepspeed"), ("mpi", "mpi4py"), ("tensorflow", "tensorflow"), ("ray", "ray")],
 )
-def test_the_example_finishes(folder, name, module):
+def test_the_example_finishes(folder, request, name, module):
     need_module(module, INSTALL)
+    if name == "ray":
+        request.getfixturevalue("patient_ray")
     shutil.copytree(ROOT / "examples" / name, name, ignore=shutil.ignore_patterns("checkpoints"))
     done = run_on_two_cpus(f"{name}/job.yaml")
     assert done.returncode == 0, done.stderr
@@ -89,8 +91,7 @@ def test_an_mpi_rank_that_aborts_is_named(folder):
         ),
     ],
 )
-def test_a_ray_request_that_can_never_fit_ends_the_run(folder, asks, named):
-    need_module("ray", INSTALL)
+def test_a_ray_request_that_can_never_fit_ends_the_run(folder, patient_ray, asks, named):
     imports = "from ray.train import ScalingConfig\nfrom ray.train.torch import TorchTrainer\n" * (
         "Trainer" in asks
     )
@@ -101,9 +102,8 @@ def test_a_ray_request_that_can_never_fit_ends_the_run(folder, asks, named):
     assert named in done.stderr.splitlines()[-1]
 
 
-def test_ray_runs_without_the_packages_of_its_client(folder, monkeypatch):
+def test_ray_runs_without_the_packages_of_its_client(folder, patient_ray, monkeypatch):
     """`pip install 'ray[train]'` brings no grpc."""
-    need_module("ray", INSTALL)
     hide = "import sys\nsys.modules['grpc'] = None"
     folder.write(
         {"site/sitecustomize.py": hide, "train.py": "import ray\nray.init()\nprint('met')"}

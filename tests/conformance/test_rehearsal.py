@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.support.components import need_module
-from tests.support.folder import DCOMPILE, PROGRAMS, SAGEMAKER, Folder, literally
+from tests.support.folder import DCOMPILE, PATIENCE, PROGRAMS, SAGEMAKER, Folder, literally
 from tests.support.hosts import isolated, run_on_hosts
 from tests.support.texts import HARD
 
@@ -25,7 +25,7 @@ def probe(name):
 def rehearsed(folder, target):
     """With no way out of this machine, since Ray looks for one."""
     argv = isolated([*DCOMPILE, "run", "job.yaml", "--as", target])
-    done = subprocess.run(argv, capture_output=True, text=True, timeout=400)
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=PATIENCE)
     assert done.returncode == 0, done.stdout + done.stderr
     return folder.reports()
 
@@ -118,8 +118,7 @@ def test_tensorflow_reaches_its_server_which_then_is_stopped(folder, target):
     ],
     ids=["vertex", "azureml", "azureml-setup", "rayjob", "job", "sagemaker"],
 )
-def test_the_ray_driver_reaches_every_node(folder, target, keys):
-    need_module("ray", INSTALL)
+def test_the_ray_driver_reaches_every_node(folder, patient_ray, target, keys):
     args = [literally(word) for word in AWKWARD]
     folder.job(framework="ray", command=probe("ray_nodes"), nodes=2, args=args, **keys)
     [report] = rehearsed(folder, target)

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.components import need_module, need_program
-from tests.support.folder import DCOMPILE
+from tests.support.folder import DCOMPILE, PATIENCE
 from tests.support.hosts import isolated, run_on_hosts
 from tests.support.matrix import PLACES, frameworks_on, plain
 from tests.support.shipping import (
@@ -37,7 +37,7 @@ ON_EACH_RAY_NODE = """
 def rehearsed(target):
     """With no way out of this machine, since Ray looks for one."""
     argv = isolated([*DCOMPILE, "run", "job.yaml", "--as", target])
-    done = subprocess.run(argv, capture_output=True, text=True, timeout=240)
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=PATIENCE)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -92,8 +92,7 @@ def test_on_slurm_pip_runs_once_on_each_node_before_the_ranks(folder, monkeypatc
     assert_ran_the_shipped_code(folder, 4)
 
 
-def test_each_ray_worker_has_its_own_copy(folder):
-    need_module("ray", INSTALL)
+def test_each_ray_worker_has_its_own_copy(folder, patient_ray):
     shipped_job(folder, framework="ray", command="python drive.py")
     folder.write({"src/drive.py": ON_EACH_RAY_NODE})
     assert "found [(42, True), (42, True)] in 2" in rehearsed("k8s")

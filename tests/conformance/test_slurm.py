@@ -176,8 +176,7 @@ def test_a_job_with_a_server_ends_with_its_chief_or_with_a_failure(folder):
     assert [hosts[0].partition(":")[0] for hosts in chief["cluster"].values()] == ["gpu01", "gpu02"]
 
 
-def test_ray_has_both_nodes_and_only_their_share_of_the_cpus(folder):
-    need_module("ray", EXTRAS)
+def test_ray_has_both_nodes_and_only_their_share_of_the_cpus(folder, patient_ray):
     program = "import ray; ray.init(); print('CPUs:', ray.cluster_resources()['CPU'])"
     compiled(
         folder,
@@ -186,7 +185,7 @@ def test_ray_has_both_nodes_and_only_their_share_of_the_cpus(folder):
         command=["python", "-c", program],
         nodes=2,
         setup="module load ray",
-        env={"RAY_NUM_REDIS_GET_RETRIES": 150},
+        ray={"include_dashboard": False},
     )
     left = "$(ip netns pids gpu01 | xargs ps -o comm= -p | grep -x raylet)"
     wait = f'for _ in {{1..150}}; do [ -n "{left}" ] || exit 0; sleep 0.2; done; exit 1'

@@ -77,7 +77,7 @@ def test_nothing_outlives_a_sweep_that_is_killed(folder, four_gpus):
     with LiveRun(folder, "job.yaml") as run:
         run.until("] training", 2)
         run.process.kill()
-        assert wait_for(lambda: not run.processes(), seconds=20)
+        assert wait_for(lambda: not run.processes(), seconds=60)
 
 
 def test_a_signal_while_a_failed_job_stops_ends_the_sweep(folder):

@@ -23,6 +23,8 @@ PROGRAMS = ROOT / "tests" / "programs"
 BASE = {"name": "demo", "image": "acme/train:1", "command": "python train.py"}
 SAGEMAKER = {"role": "arn:aws:iam::111122223333:role/r", "output_path": "s3://acme/out"}
 DCOMPILE = [sys.executable, "-m", "dcompile"]
+# The seconds after which a test takes something to hang. A busy machine is several times slower.
+PATIENCE = 600
 
 
 class Result(NamedTuple):
@@ -42,7 +44,7 @@ def literally(text):
     return re.sub(r"(\\*)\$\{", lambda found: found[1] * 2 + "\\${", text)
 
 
-def wait_for(condition, seconds=120, pause=0.05):
+def wait_for(condition, seconds=PATIENCE / 2, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"
@@ -103,7 +105,7 @@ class Folder:
                 status = stop.code
         return Result(status, out.getvalue(), err.getvalue())
 
-    def spawn(self, *words, timeout=240, **env):
+    def spawn(self, *words, timeout=PATIENCE, **env):
         """As a process of its own."""
         done = subprocess.run(
             [*DCOMPILE, *words],

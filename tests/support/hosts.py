@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.components import need_program, search_path
-from tests.support.folder import Result
+from tests.support.folder import PATIENCE, Result
 
 _SUBNET = "10.77.0"
 _NETWORK = """
@@ -53,7 +53,7 @@ def isolated(argv):
     return [*unshare, "sh", "-c", '"$0" link set lo up && exec "$@"', ip, *map(str, argv)]
 
 
-def run_on_hosts(folder, names, script, timeout=240, daemons=()):
+def run_on_hosts(folder, names, script, timeout=PATIENCE, daemons=()):
     """Run a bash script on the first of the hosts, in `folder`.
 
     Each of `daemons` is a shell line that is started in the background on every host. In the

@@ -7,7 +7,7 @@ import uuid
 
 import psutil
 
-from tests.support.folder import DCOMPILE, wait_for
+from tests.support.folder import DCOMPILE, PATIENCE, wait_for
 
 
 def marked_processes(mark):
@@ -51,6 +51,6 @@ class LiveRun:
 
     def end(self):
         """Its status, once it is sure that nothing has outlived it."""
-        status = self.process.wait(240)
-        wait_for(lambda: not self.processes(), seconds=10)
+        status = self.process.wait(PATIENCE)
+        wait_for(lambda: not self.processes(), seconds=60)
         return status

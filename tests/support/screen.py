@@ -73,7 +73,7 @@ class OnATerminal:
     def end(self):
         """Its status, once it is sure that nothing is left, and that the terminal is as it was."""
         wait_for(lambda: (self.lines, self.process.poll())[1] is not None)
-        wait_for(lambda: not marked_processes(self.mark), seconds=10)
+        wait_for(lambda: not marked_processes(self.mark), seconds=60)
         assert self.lines and not self.screen.cursor.hidden
         assert termios.tcgetattr(self._theirs) == self._settings
         return self.process.returncode

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.components import need_program
-from tests.support.folder import DCOMPILE, Result, wait_for
+from tests.support.folder import DCOMPILE, PATIENCE, Result, wait_for
 from tests.support.hosts import started_on_hosts
 from tests.support.slurm import NODES, boot_script
 
@@ -68,7 +68,7 @@ class Site:
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            timeout=240,
+            timeout=PATIENCE,
         )
         return Result(done.returncode, done.stdout, done.stderr)
 

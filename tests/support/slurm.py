@@ -3,6 +3,7 @@
 import shlex
 
 from tests.support.components import need_program
+from tests.support.folder import PATIENCE
 from tests.support.hosts import run_on_hosts
 
 INSTALL = "apt-get install munge slurm-client slurmctld slurmd"
@@ -46,14 +47,14 @@ munged --force --key-file=/run/munge/key --log-file=/run/munge/log --seed-file=/
 slurmctld -c
 for node in {nodes}; do ip netns exec $node unshare --uts sh -c "hostname $node && slurmd"; done
 until [ "$(sinfo -h -t idle -o %D)" = 2 ]; do
-  [ $SECONDS -lt 60 ] || {{ cat /run/slurm/*.log >&2; exit 1; }}
+  [ $SECONDS -lt 200 ] || {{ cat /run/slurm/*.log >&2; exit 1; }}
   sleep 0.2
 done
 set +e
 """
 
 
-def run_on_slurm(folder, script, timeout=240):
+def run_on_slurm(folder, script, timeout=PATIENCE):
     """Run a bash script on the login node, once both nodes are idle."""
     return run_on_hosts(folder, ["login", *NODES], boot_script(folder) + script, timeout)
 

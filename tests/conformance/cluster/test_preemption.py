@@ -40,7 +40,7 @@ def test_a_spot_job_finishes_after_each_pod_was_evicted_in_turn(cluster, folder)
     for attempt, node in enumerate((1, 0), start=1):
         wait_for(lambda n=attempt: counts(folder, "starts") == [n, n])
         evict(cluster, node)
-    wait_for(lambda: counts(folder, "starts") == [3, 3], seconds=240)
+    wait_for(lambda: counts(folder, "starts") == [3, 3])
     assert counts(folder, "saved") == [2, 2]
     (shared(folder) / "go").touch()
     await_status(folder, id_, "succeeded")

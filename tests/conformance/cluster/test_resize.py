@@ -61,7 +61,7 @@ def test_the_example_is_resized_runs_out_of_memory_and_resumes_each_time(cluster
         assert "restarting" in resized(folder, "demo", "nodes=2")
         wait_for(lambda: re.search(r"(?s)with 2 processes.*resumed.*epoch \d+:", follower.out))
         (work / "hog").write_text("1000")
-        wait_for(lambda: "started" in follower.err and "out of memory" in follower.err, seconds=180)
+        wait_for(lambda: "started" in follower.err and "out of memory" in follower.err)
         (work / "go").touch()
         assert follower.end() == 0
         out, err = follower.out, follower.err

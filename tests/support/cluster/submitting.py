@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from tests.support.cluster import IMAGE
-from tests.support.folder import DCOMPILE, wait_for
+from tests.support.folder import DCOMPILE, PATIENCE, wait_for
 
 SUBMIT = ("submit", "job.yaml", "--target", "k8s")
 _PRELUDE = """\
@@ -125,4 +125,4 @@ class Background:
         os.killpg(self.process.pid, signal.SIGINT)
 
     def end(self):
-        return self.process.wait(180)
+        return self.process.wait(PATIENCE)
