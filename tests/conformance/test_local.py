@@ -14,6 +14,13 @@ from tests.support.hosts import isolated
 from tests.support.screen import run_on_a_terminal
 
 INSTALL = "pip install '.[conformance]'"
+# The module that each needs.
+RECIPES = {
+    "trainer": "transformers",
+    "accelerate": "accelerate",
+    "lightning": "lightning",
+    "hydra": "hydra",
+}
 
 
 def run_on_two_cpus(*words):
@@ -42,25 +49,35 @@ def test_the_example_finishes(folder, request, name, module):
     assert accuracy(done.stdout) > 0.9
 
 
-@pytest.mark.parametrize("where", [[], ["--as", "k8s"]], ids=["local", "k8s"])
-@pytest.mark.parametrize(
-    ("name", "module"),
-    [("trainer", "transformers"), ("accelerate",) * 2, ("lightning",) * 2, ("hydra",) * 2],
-)
-def test_a_recipe_forms_one_group_of_two(folder, name, module, where):
-    need_module(module, INSTALL)
-    shutil.copytree(ROOT / "examples" / name, name, ignore=shutil.ignore_patterns("checkpoints"))
-    done = run_on_two_cpus(f"{name}/job.yaml", "--strict", *where)
-    assert done.returncode == 0, done.stderr
-    [(reached, processes)] = re.findall(r"accuracy ([\d.]+) with (\d+) processes", done.stdout)
+def assert_two_processes_learnt(output):
+    [(reached, processes)] = re.findall(r"accuracy ([\d.]+) with (\d+) processes", output)
     assert (float(reached) > 0.9, processes) == (True, "2")
 
 
-def test_lightnings_bar_redraws_on_a_terminal(folder):
+@pytest.mark.parametrize(
+    ("name", "where"),
+    # Lightning's local run is the next test.
+    [
+        (name, where)
+        for name in RECIPES
+        for where in ("local", "k8s")
+        if (name, where) != ("lightning", "local")
+    ],
+)
+def test_a_recipe_forms_one_group_of_two(folder, name, where):
+    need_module(RECIPES[name], INSTALL)
+    shutil.copytree(ROOT / "examples" / name, name, ignore=shutil.ignore_patterns("checkpoints"))
+    done = run_on_two_cpus(f"{name}/job.yaml", "--strict", *(["--as", "k8s"] * (where == "k8s")))
+    assert done.returncode == 0, done.stderr
+    assert_two_processes_learnt(done.stdout)
+
+
+def test_lightning_forms_one_group_of_two_and_its_bar_redraws_on_a_terminal(folder):
     need_module("lightning", INSTALL)
     shutil.copytree(ROOT / "examples/lightning", folder.path, dirs_exist_ok=True)
-    with run_on_a_terminal() as run:
+    with run_on_a_terminal("--strict") as run:
         assert run.end() == 0
+        assert_two_processes_learnt(run.text)
         assert b"Epoch 0" in run.raw
         assert ("Epoch 0" in run.text, "Epoch 4" in run.text) == (False, True)
     assert not [path for path in folder.path.glob("logs/*/*.log") if b"\x1b" in path.read_bytes()]

@@ -128,7 +128,8 @@ def test_the_ray_driver_reaches_every_node(folder, patient_ray, target, keys):
 
 @pytest.mark.parametrize(
     ("target", "env", "processes"),
-    [("k8s", {}, 2), ("vertex", {}, 2), ("k8s", {"ACCELERATE_USE_CPU": "false"}, 1)],
+    # The recipe runs the Kubernetes manifest as it is.
+    [("vertex", {}, 2), ("k8s", {"ACCELERATE_USE_CPU": "false"}, 1)],
 )
 def test_accelerate_forms_one_group_from_the_manifests_variables(folder, target, env, processes):
     need_module("accelerate", INSTALL)

@@ -54,7 +54,8 @@ def test_sbatch_trains_the_example_on_two_nodes(folder):
     ignore = shutil.ignore_patterns("checkpoints")
     shutil.copytree(ROOT / "examples/digits", folder.path, ignore=ignore, dirs_exist_ok=True)
     assert folder.cli("job.yaml", "--target", "slurm", "-o", ".", "slurm.container=none")[0] == 0
-    log = run(folder, "sbatch --wait --output=log slurm/digits-dev/job.sbatch && cat log")
+    run(folder, "submit slurm/digits-dev/job")
+    log = succeeded(folder, "slurm/digits-dev/job")
     assert "training with 2 processes" in log
     assert float(re.search(r"held-out accuracy: (\S+)", log)[1]) > 0.95
 

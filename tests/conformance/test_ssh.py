@@ -48,17 +48,10 @@ def zero(folder):
     return folder
 
 
-def test_launch_sh_trains_with_zero_across_two_hosts(zero):
-    output = compiled(zero)
-    # The hosts must get the config from launch.sh.
-    (zero / "ds_config.json").unlink()
-    out = run(zero, f"{output}/launch.sh")
-    assert "training with 2 processes at ZeRO stage 2" in out
-    assert accuracy(out) > 0.9
-
-
-def test_a_terminated_job_stops_together_and_resumes(zero):
+def test_zero_trains_across_two_hosts_stops_together_and_resumes(zero):
     launch = compiled(zero, "args.epochs=100000") / "launch.sh"
+    # The hosts must get the config from launch.sh.
+    config = (zero / "ds_config.json").rename(zero / "aside")
     run(
         zero,
         f"""
@@ -68,7 +61,10 @@ def test_a_terminated_job_stops_together_and_resumes(zero):
         {AWAIT_IDLE_HOSTS}
         """,
     )
-    [done] = re.findall(r"stopped after epoch (\d+)", (zero / "log").read_text())
+    log = (zero / "log").read_text()
+    assert "training with 2 processes at ZeRO stage 2" in log
+    [done] = re.findall(r"stopped after epoch (\d+)", log)
+    config.rename(zero / "ds_config.json")
     out = run(zero, f"{compiled(zero, f'args.epochs={int(done) + 3}')}/launch.sh")
     assert f"resumed after epoch {done}\n" in out
     assert out.count(": loss") == 3
@@ -77,11 +73,9 @@ def test_a_terminated_job_stops_together_and_resumes(zero):
 
 def test_deepspeeds_own_launcher_starts_on_both_hosts(zero):
     need_program("pdsh", "apt-get install pdsh")
-    zero.write({".deepspeed_env": "DEEPSPEED_CONFIG=ds_config.json"})
-    out = run(zero, f"deepspeed --hostfile {compiled(zero)}/hostfile train.py")
-    assert "gpu01: training with 2 processes" in out
+    out = run(zero, f"deepspeed --hostfile {compiled(zero)}/hostfile {PROGRAMS}/all_reduce.py")
+    assert [(r["total"], r["env"]["CROSS_RANK"]) for r in zero.reports()] == [(3, "0"), (3, "1")]
     assert re.search(r"(?m)^gpu02: .* exits successfully", out)
-    assert accuracy(out) > 0.9
 
 
 @pytest.mark.parametrize("signal", ["TERM", "KILL"])

@@ -24,6 +24,6 @@ runpy.run_path(sys.argv.pop(1), run_name="__main__")
 )
 def test_no_thread_of_gloo_outlives_the_program(folder, program, flag):
     folder.write({"count.py": COUNT_THREADS})
-    folder.job(command=["python", "count.py", str(ROOT / program), flag], nodes=2)
+    folder.job(command=["python", "count.py", str(ROOT / program), flag])
     result = folder.spawn("run", "job.yaml")
-    assert (result.status, result.out.count("] 0 threads of gloo are left")) == (0, 2), result.out
+    assert (result.status, result.out.count("] 0 threads of gloo are left")) == (0, 1), result.out

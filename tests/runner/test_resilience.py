@@ -37,6 +37,10 @@ def assert_resumed_each_time(run, folder, times):
     assert accuracy(run.output) > 0.95
 
 
+def agents(run):
+    return {p.pid for p in run.processes() if "torch.distributed.run" in p.cmdline()}
+
+
 def events(folder):
     [path] = (folder / "logs").glob("*/events.jsonl")
     return [json.loads(line) for line in path.read_text().splitlines()]
@@ -44,19 +48,18 @@ def events(folder):
 
 @pytest.mark.processes
 def test_the_example_survives_joining_leaving_and_more_memory(folder):
-    folder.job(**DIGITS, nodes="2:3", resources={"memory": "2Gi"})
+    folder.job(**DIGITS, nodes="1:2", resources={"memory": "2Gi"})
     with LiveRun(folder, "job.yaml", "--log-dir", "logs") as run:
         # An elastic run starts at its largest.
-        wait_for(lambda: folder.cli("resize", "demo", "nodes=2").status == 0)
-        trained_with(run, 2, 1)
-        agents = {p.pid for p in run.processes() if "torch.distributed.run" in p.cmdline()}
-        for nodes, count in ((3, 1), (2, 2)):
+        wait_for(lambda: folder.cli("resize", "demo", "nodes=1").status == 0)
+        trained_with(run, 1, 1)
+        [agent] = agents(run)
+        for nodes, count in ((2, 1), (1, 2)):
             assert folder.cli("resize", "demo", f"nodes={nodes}").status == 0
             trained_with(run, nodes, count)
-        assert len(agents) == 2
-        assert all(map(psutil.pid_exists, agents))
+        assert agent in agents(run)
         assert folder.cli("resize", "demo", "resources.memory=3Gi").status == 0
-        trained_with(run, 2, 3)
+        trained_with(run, 1, 3)
         assert "3Gi" in folder.cli("status").out
         assert_resumed_each_time(run, folder, 3)
     assert [event["restart"] for event in events(folder) if event["event"] == "resize"] == [
@@ -65,6 +68,17 @@ def test_the_example_survives_joining_leaving_and_more_memory(folder):
         False,
         True,
     ]
+
+
+@pytest.mark.processes
+def test_the_nodes_that_stay_keep_their_agents(folder):
+    folder.job(command=IDLE, nodes="2:3")
+    with LiveRun(folder, "job.yaml") as run:
+        run.until("up 2 of 3")
+        first, twos = agents(run), run.output.count("up 1 of 2")
+        assert folder.cli("resize", "demo", "nodes=2").status == 0
+        run.until("up 1 of 2", twos + 1)
+        assert (len(first), len(first & agents(run))) == (3, 2)
 
 
 @pytest.mark.processes

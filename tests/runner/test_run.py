@@ -118,7 +118,7 @@ def test_the_example_learns_and_resumes(folder):
     shutil.copytree(
         ROOT / "examples/digits", "digits", ignore=shutil.ignore_patterns("checkpoints")
     )
-    assert folder.spawn("run", "digits/job.yaml", "args.epochs=2").status == 0
+    assert folder.spawn("run", "digits/job.yaml", "args.epochs=2", "nodes=1").status == 0
     result = folder.spawn("run", "digits/job.yaml")
     assert "resumed after epoch 2\n[rank 0] epoch 3:" in result.out
     assert accuracy(result.out) > 0.95

@@ -65,18 +65,23 @@ def test_any_text_passes_torchrun(folder, place, words):
     # The others wire every size alike, or have tests of their own for it.
     + [marked_for(place, nodes, 1) for place in ("vertex", "azureml", "k8s") for nodes in (1, 3)],
 )
-def test_every_rank_joins_one_all_reduce(folder, place, nodes, each):
+def test_every_rank_has_its_place_in_one_group(folder, place, nodes, each):
+    # Each rank that imports torch takes seconds, so only one shape goes on to an all-reduce.
+    reduces = each > 1
     args = ["$RANK", "$LOCAL_RANK", "n$NODE_RANK/$NNODES", "$NPROC_PER_NODE", "$$RANK", "$RANKS"]
     write_job(
         folder,
-        command=ALL_REDUCE,
+        command=ALL_REDUCE if reduces else REPORT,
         nproc_per_node=each,
         hosts=hosts(nodes),
         args=args,
         env={"OUT": "r$RANK", "AWAIT_REPORTS": nodes * each},
     )
     reports = run_on(folder, place)
-    assert [report["total"] for report in reports] == [2 ** (nodes * each) - 1] * (nodes * each)
+    assert len(reports) == nodes * each
+    assert len({(r["env"]["MASTER_ADDR"], r["env"]["MASTER_PORT"]) for r in reports}) == 1
+    if reduces:
+        assert {report["total"] for report in reports} == {2 ** (nodes * each) - 1}
     for rank, report in enumerate(reports):
         node, local = divmod(rank, each)
         assert report["argv"] == [
