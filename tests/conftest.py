@@ -4,7 +4,9 @@ import loky
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.folder import Folder
+from tests.support.folder import NO_SPINNING, Folder
+
+os.environ.update(NO_SPINNING)
 
 # HYPOTHESIS_PROFILE=search looks for new failures; the default run is the same every time.
 _COMMON = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}

@@ -25,6 +25,8 @@ SAGEMAKER = {"role": "arn:aws:iam::111122223333:role/r", "output_path": "s3://ac
 DCOMPILE = [sys.executable, "-m", "dcompile"]
 # The seconds after which a test takes something to hang. A busy machine is several times slower.
 PATIENCE = 600
+# Idle threads of OpenMP and OpenBLAS spin, on cores that other ranks and other tests need.
+NO_SPINNING = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class Result(NamedTuple):

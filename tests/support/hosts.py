@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.components import need_program, search_path
-from tests.support.folder import PATIENCE, Result
+from tests.support.folder import NO_SPINNING, PATIENCE, Result
 
 _SUBNET = "10.77.0"
 _NETWORK = """
@@ -139,6 +139,7 @@ def _write_ssh_files(home):
     for key in ("host_key", ".ssh/id_ed25519"):
         subprocess.run([*keygen, "-t", "ed25519", "-f", home / key], check=True)
     (home / ".ssh/known_hosts").write_text("* " + (home / "host_key.pub").read_text())
+    variables = " ".join(f"{name}={value}" for name, value in NO_SPINNING.items())
     (home / "sshd_config").write_text(
         f"HostKey {home}/host_key\n"
         "AuthorizedKeysFile .ssh/id_ed25519.pub\n"
@@ -146,5 +147,5 @@ def _write_ssh_files(home):
         "KexAlgorithms curve25519-sha256\n"  # the default costs several times as much
         "StrictModes no\n"
         "LogLevel ERROR\n"
-        f'SetEnv "PATH={search_path()}" CUDA_VISIBLE_DEVICES=\n'
+        f'SetEnv "PATH={search_path()}" CUDA_VISIBLE_DEVICES= {variables}\n'
     )
