@@ -15,9 +15,11 @@ import tarfile
 from pathlib import Path
 
 from tests.support.cluster.layout import IMAGE, SANDBOX_IMAGE
+from tests.support.folder import NO_SPINNING
 
 # Not their path on the machine, which may be under a folder that a pod's volume hides, such as /tmp.
 _PACKAGES = "/opt/packages"
+_COLLECT_LESS = Path(__file__).parents[1] / "collect_less.pth"
 _SCRIPTS = {"pip": "pip._internal.cli.main", "torchrun": "torch.distributed.run"}
 
 
@@ -45,7 +47,8 @@ def job_image():
         "root/.profile": b"",
         "tmp/.empty": b"",
     }
-    config = {"Env": ["PATH=/opt/python/bin:/usr/bin"], "WorkingDir": "/workspace"}
+    env = {"PATH": "/opt/python/bin:/usr/bin", **NO_SPINNING}
+    config = {"Env": [f"{name}={value}" for name, value in env.items()], "WorkingDir": "/workspace"}
     return _image(IMAGE, config, files)
 
 
@@ -61,6 +64,7 @@ def _python():
         # As in pytorch/pytorch:2.13.0, a plain `pip install` is refused (PEP 668).
         f"{own}/EXTERNALLY-MANAGED": b"[externally-managed]\n",
         f"{own}/site-packages/machine.pth": _PACKAGES.encode(),
+        f"{own}/site-packages/{_COLLECT_LESS.name}": _COLLECT_LESS.read_bytes(),
     }
     files.pop(f"{own}/site-packages", None)
     for name, module in _SCRIPTS.items():
