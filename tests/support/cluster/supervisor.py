@@ -1,6 +1,7 @@
 """Run the node in new namespaces and cgroups, and remove all of it when the owner ends."""
 
 import contextlib
+import ctypes
 import os
 import select
 import shlex
@@ -15,14 +16,15 @@ from tests.support.folder import wait_for
 
 _UNSHARE = "setpriv --pdeathsig=KILL unshare --kill-child --mount-proc".split()
 _UNSHARE += "--cgroup --ipc --mount --net --pid --uts".split()
+_PIDFD_OPEN = 434  # on x86-64 and on ARM
 
 
 def main(files):
-    owner = os.pidfd_open(int(files.owner.read_text()))
+    owner = _pidfd(int(files.owner.read_text()))
     signal.signal(signal.SIGTERM, lambda *unused: sys.exit())
     try:
         with _cgroups(files.folder.name) as cgroups, _node(files, cgroups) as node:
-            select.select([owner, os.pidfd_open(node.pid)], [], [])
+            select.select([owner, _pidfd(node.pid)], [], [])
     finally:
         try:
             files.ended.touch()
@@ -30,6 +32,14 @@ def main(files):
                 select.select([owner], [], [])  # the owner may still want the logs
         finally:
             shutil.rmtree(files.folder)
+
+
+def _pidfd(pid):
+    """conda-forge's Python is built without os.pidfd_open."""
+    descriptor = ctypes.CDLL(None, use_errno=True).syscall(_PIDFD_OPEN, pid, 0)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), f"cannot watch process {pid}")
+    return descriptor
 
 
 @contextlib.contextmanager
