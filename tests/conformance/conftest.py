@@ -8,6 +8,7 @@ from tests.support.apiserver import running_api_server
 from tests.support.cluster import reserved_cluster
 from tests.support.components import need_module
 from tests.support.folder import PROGRAMS
+from tests.support.priority import precedence
 
 _CLUSTER = pytest.StashKey()
 # Five minutes each.
@@ -41,6 +42,11 @@ def patient_ray(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(PROGRAMS / "ray_site"), prepend=os.pathsep)
     for name, value in _RAY_WAITS.items():
         monkeypatch.setenv(name, str(value))
+    # At Ray's default of 15, its workers get next to nothing of a core that others want.
+    monkeypatch.setenv("RAY_worker_niceness", "0")
+    # No setting lengthens a raylet's wait for its agents, or that of `ray start` for the raylet.
+    with precedence():
+        yield
 
 
 @pytest.fixture

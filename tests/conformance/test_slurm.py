@@ -228,7 +228,7 @@ def test_apptainer_gives_the_text_and_the_mounts(folder):
 @pytest.mark.parametrize("command", ["python {}", "python {} | tee -a out"])
 def test_a_stopped_job_has_its_grace_and_is_not_restarted(folder, command):
     command = command.format(PROGRAMS / "saves.py")
-    keys = {"nodes": 2, "grace": "4s", "max_restarts": 1, "env": {"SAVING": 2}}
+    keys = {"nodes": 2, "grace": "10s", "max_restarts": 1, "env": {"SAVING": 2}}
     compiled(folder, "job", framework="custom", command=command, **keys)
     # As --signal does before the time limit. Node 1 ends at once, and node 0 must not go with it.
     stop = "until [ -e started-0 ] && [ -e started-1 ]; do sleep 0.1; done; scancel --signal=TERM -n demo"

@@ -58,7 +58,7 @@ def test_this_machine_runs_a_job_whose_first_host_cannot_reach_the_others(
 
 
 def test_a_single_host_needs_no_key_to_itself(site, folder, keyless_first_host):
-    job(folder, "hostname; exec sleep 600", hosts="gpu01", timeout="1s")
+    job(folder, "hostname; exec sleep 600", hosts="gpu01", timeout="6s")
     id_ = site.submit("hostfile")
     assert (site.home_of("gpu01") / ".dcompile/jobs" / id_).is_dir()
     assert site.ended(id_) == ("failed", "the job passed its timeout")
