@@ -9,11 +9,18 @@ import pytest
 
 from tests.runner.test_run import accuracy
 from tests.support.components import need_module
-from tests.support.folder import DCOMPILE, ROOT
+from tests.support.folder import DCOMPILE, PATIENCE, ROOT
 from tests.support.hosts import isolated
 from tests.support.screen import run_on_a_terminal
 
 INSTALL = "pip install '.[conformance]'"
+# The module that each needs.
+RECIPES = {
+    "trainer": "transformers",
+    "accelerate": "accelerate",
+    "lightning": "lightning",
+    "hydra": "hydra",
+}
 
 
 def run_on_two_cpus(*words):
@@ -23,7 +30,7 @@ def run_on_two_cpus(*words):
         argv,
         capture_output=True,
         text=True,
-        timeout=400,
+        timeout=PATIENCE,
         preexec_fn=lambda: os.sched_setaffinity(0, two),
     )
 
@@ -32,33 +39,45 @@ def run_on_two_cpus(*words):
     ("name", "module"),
     [("deepspeed", "deepspeed"), ("mpi", "mpi4py"), ("tensorflow", "tensorflow"), ("ray", "ray")],
 )
-def test_the_example_finishes(folder, name, module):
+def test_the_example_finishes(folder, request, name, module):
     need_module(module, INSTALL)
+    if name == "ray":
+        request.getfixturevalue("patient_ray")
     shutil.copytree(ROOT / "examples" / name, name, ignore=shutil.ignore_patterns("checkpoints"))
     done = run_on_two_cpus(f"{name}/job.yaml")
     assert done.returncode == 0, done.stderr
     assert accuracy(done.stdout) > 0.9
 
 
-@pytest.mark.parametrize("where", [[], ["--as", "k8s"]], ids=["local", "k8s"])
-@pytest.mark.parametrize(
-    ("name", "module"),
-    [("trainer", "transformers"), ("accelerate",) * 2, ("lightning",) * 2, ("hydra",) * 2],
-)
-def test_a_recipe_forms_one_group_of_two(folder, name, module, where):
-    need_module(module, INSTALL)
-    shutil.copytree(ROOT / "examples" / name, name, ignore=shutil.ignore_patterns("checkpoints"))
-    done = run_on_two_cpus(f"{name}/job.yaml", "--strict", *where)
-    assert done.returncode == 0, done.stderr
-    [(reached, processes)] = re.findall(r"accuracy ([\d.]+) with (\d+) processes", done.stdout)
+def assert_two_processes_learnt(output):
+    [(reached, processes)] = re.findall(r"accuracy ([\d.]+) with (\d+) processes", output)
     assert (float(reached) > 0.9, processes) == (True, "2")
 
 
-def test_lightnings_bar_redraws_on_a_terminal(folder):
+@pytest.mark.parametrize(
+    ("name", "where"),
+    # Lightning's local run is the next test.
+    [
+        (name, where)
+        for name in RECIPES
+        for where in ("local", "k8s")
+        if (name, where) != ("lightning", "local")
+    ],
+)
+def test_a_recipe_forms_one_group_of_two(folder, name, where):
+    need_module(RECIPES[name], INSTALL)
+    shutil.copytree(ROOT / "examples" / name, name, ignore=shutil.ignore_patterns("checkpoints"))
+    done = run_on_two_cpus(f"{name}/job.yaml", "--strict", *(["--as", "k8s"] * (where == "k8s")))
+    assert done.returncode == 0, done.stderr
+    assert_two_processes_learnt(done.stdout)
+
+
+def test_lightning_forms_one_group_of_two_and_its_bar_redraws_on_a_terminal(folder):
     need_module("lightning", INSTALL)
     shutil.copytree(ROOT / "examples/lightning", folder.path, dirs_exist_ok=True)
-    with run_on_a_terminal() as run:
+    with run_on_a_terminal("--strict") as run:
         assert run.end() == 0
+        assert_two_processes_learnt(run.text)
         assert b"Epoch 0" in run.raw
         assert ("Epoch 0" in run.text, "Epoch 4" in run.text) == (False, True)
     assert not [path for path in folder.path.glob("logs/*/*.log") if b"\x1b" in path.read_bytes()]
@@ -89,8 +108,7 @@ def test_an_mpi_rank_that_aborts_is_named(folder):
         ),
     ],
 )
-def test_a_ray_request_that_can_never_fit_ends_the_run(folder, asks, named):
-    need_module("ray", INSTALL)
+def test_a_ray_request_that_can_never_fit_ends_the_run(folder, patient_ray, asks, named):
     imports = "from ray.train import ScalingConfig\nfrom ray.train.torch import TorchTrainer\n" * (
         "Trainer" in asks
     )
@@ -101,9 +119,8 @@ def test_a_ray_request_that_can_never_fit_ends_the_run(folder, asks, named):
     assert named in done.stderr.splitlines()[-1]
 
 
-def test_ray_runs_without_the_packages_of_its_client(folder, monkeypatch):
+def test_ray_runs_without_the_packages_of_its_client(folder, patient_ray, monkeypatch):
     """`pip install 'ray[train]'` brings no grpc."""
-    need_module("ray", INSTALL)
     hide = "import sys\nsys.modules['grpc'] = None"
     folder.write(
         {"site/sitecustomize.py": hide, "train.py": "import ray\nray.init()\nprint('met')"}

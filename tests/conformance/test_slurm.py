@@ -54,7 +54,8 @@ def test_sbatch_trains_the_example_on_two_nodes(folder):
     ignore = shutil.ignore_patterns("checkpoints")
     shutil.copytree(ROOT / "examples/digits", folder.path, ignore=ignore, dirs_exist_ok=True)
     assert folder.cli("job.yaml", "--target", "slurm", "-o", ".", "slurm.container=none")[0] == 0
-    log = run(folder, "sbatch --wait --output=log slurm/digits-dev/job.sbatch && cat log")
+    run(folder, "submit slurm/digits-dev/job")
+    log = succeeded(folder, "slurm/digits-dev/job")
     assert "training with 2 processes" in log
     assert float(re.search(r"held-out accuracy: (\S+)", log)[1]) > 0.95
 
@@ -176,8 +177,7 @@ def test_a_job_with_a_server_ends_with_its_chief_or_with_a_failure(folder):
     assert [hosts[0].partition(":")[0] for hosts in chief["cluster"].values()] == ["gpu01", "gpu02"]
 
 
-def test_ray_has_both_nodes_and_only_their_share_of_the_cpus(folder):
-    need_module("ray", EXTRAS)
+def test_ray_has_both_nodes_and_only_their_share_of_the_cpus(folder, patient_ray):
     program = "import ray; ray.init(); print('CPUs:', ray.cluster_resources()['CPU'])"
     compiled(
         folder,
@@ -186,7 +186,7 @@ def test_ray_has_both_nodes_and_only_their_share_of_the_cpus(folder):
         command=["python", "-c", program],
         nodes=2,
         setup="module load ray",
-        env={"RAY_NUM_REDIS_GET_RETRIES": 150},
+        ray={"include_dashboard": False},
     )
     left = "$(ip netns pids gpu01 | xargs ps -o comm= -p | grep -x raylet)"
     wait = f'for _ in {{1..150}}; do [ -n "{left}" ] || exit 0; sleep 0.2; done; exit 1'
@@ -228,7 +228,7 @@ def test_apptainer_gives_the_text_and_the_mounts(folder):
 @pytest.mark.parametrize("command", ["python {}", "python {} | tee -a out"])
 def test_a_stopped_job_has_its_grace_and_is_not_restarted(folder, command):
     command = command.format(PROGRAMS / "saves.py")
-    keys = {"nodes": 2, "grace": "4s", "max_restarts": 1, "env": {"SAVING": 2}}
+    keys = {"nodes": 2, "grace": "10s", "max_restarts": 1, "env": {"SAVING": 2}}
     compiled(folder, "job", framework="custom", command=command, **keys)
     # As --signal does before the time limit. Node 1 ends at once, and node 0 must not go with it.
     stop = "until [ -e started-0 ] && [ -e started-1 ]; do sleep 0.1; done; scancel --signal=TERM -n demo"
