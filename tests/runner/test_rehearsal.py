@@ -1,4 +1,4 @@
-"""`dcompile run --as` plays each platform: its variables, its names and its rule for the end."""
+"""`dcompile run --as` simulates each platform: its variables, its names and its rule for the end."""
 
 import json
 import tempfile
@@ -249,7 +249,7 @@ def test_a_patch_that_breaks_the_command_fails_its_rehearsal(folder, target, set
         ("azureml", {"patch": {"distribution": {"type": "horovod"}}}, "must be one of pytorch"),
     ],
 )  # fmt: skip
-def test_what_cannot_be_played_is_refused(folder, target, settings, says):
+def test_what_cannot_be_simulated_is_refused(folder, target, settings, says):
     needs = {"gpu": "T4"} if target == "vertex" else {"cpu": 1, "memory": "1Gi"}
     folder.job(nodes=2, resources=needs, **{target: settings})
     result = folder.cli("run", "job.yaml", "--as", target)

@@ -30,7 +30,7 @@ _FILES = {
         SelectTypeParameters=CR_CPU_Memory
         DefMemPerCPU=1000
         GresTypes=gpu
-        NodeName=gpu[01-02] CPUs=16 RealMemory=64000 Gres=gpu:t4:4
+        NodeName={nodes} CPUs=16 RealMemory=64000 Gres=gpu:t4:4
         PartitionName=main Nodes=ALL Default=YES MaxTime=2-00:00:00
     """,
     "gres.conf": "".join(
@@ -46,7 +46,7 @@ chmod 600 /run/munge/key
 munged --force --key-file=/run/munge/key --log-file=/run/munge/log --seed-file=/run/munge/seed
 slurmctld -c
 for node in {nodes}; do ip netns exec $node unshare --uts sh -c "hostname $node && slurmd"; done
-until [ "$(sinfo -h -t idle -o %D)" = 2 ]; do
+until [ "$(sinfo -h -t idle -o %D)" = {count} ]; do
   [ $SECONDS -lt 200 ] || {{ cat /run/slurm/*.log >&2; exit 1; }}
   sleep 0.2
 done
@@ -54,16 +54,18 @@ set +e
 """
 
 
-def run_on_slurm(folder, script, timeout=PATIENCE):
-    """Run a bash script on the login node, once both nodes are idle."""
-    return run_on_hosts(folder, ["login", *NODES], boot_script(folder) + script, timeout)
+def run_on_slurm(folder, script, timeout=PATIENCE, nodes=NODES):
+    """Run a bash script on the login node, once all nodes are idle."""
+    return run_on_hosts(folder, ["login", *nodes], boot_script(folder, nodes) + script, timeout)
 
 
-def boot_script(folder):
+def boot_script(folder, nodes=NODES):
     """The lines that start Slurm from the login node, with its files in `folder`."""
     for name in ("munged", "sbatch", "slurmctld", "slurmd"):
         need_program(name, INSTALL)
-    folder.write({f"etc/{name}": text for name, text in _FILES.items()})
+    folder.write(
+        {f"etc/{name}": text.format(nodes=",".join(nodes)) for name, text in _FILES.items()}
+    )
     # Without a file of its own, every command of Slurm's would look for a controller in DNS.
     config = f"export SLURM_CONF={shlex.quote(str(folder / 'etc/slurm.conf'))}"
-    return config + _BOOT.format(nodes=" ".join(NODES))
+    return config + _BOOT.format(nodes=" ".join(nodes), count=len(nodes))

@@ -62,7 +62,7 @@ def _pinned_first(path):
 
 
 class StandIn:
-    """A cloud. A subclass answers its requests, and has the methods with which a test plays it."""
+    """A cloud. A subclass answers its requests, and has the methods with which a test drives it."""
 
     def __init__(self, home):
         self.home = home

@@ -74,7 +74,7 @@ def read_script(source: Source, allocation: Allocation, pool: PoolDraft, draft: 
             return
         except Unsafe as unsafe:
             reason = str(unsafe)
-    _keep_whole(body, reason, allocation, pool)
+    _keep_whole(body, reason, allocation, pool, draft)
 
 
 def _line(source: Source, text: str, offset: int, draft: JobDraft) -> Field:
@@ -85,7 +85,9 @@ def _line(source: Source, text: str, offset: int, draft: JobDraft) -> Field:
     return Field(Node(source.lines[number], place), (), draft.root.log)
 
 
-def _keep_whole(body: str, reason: str, allocation: Allocation, pool: PoolDraft) -> None:
+def _keep_whole(
+    body: str, reason: str, allocation: Allocation, pool: PoolDraft, draft: JobDraft
+) -> None:
     """Run the script on the first node, where its own steps start beside dcompile's."""
     nodes, tasks, _, cpus = allocation
     lines = ['[ "$NODE_RANK" = 0 ] || exit 0'] * (nodes > 1)
@@ -98,6 +100,8 @@ def _keep_whole(body: str, reason: str, allocation: Allocation, pool: PoolDraft)
             # A step that asks for memory by these gets none, as dcompile's step holds it all.
             "unset SLURM_MEM_PER_CPU SLURM_MEM_PER_NODE SLURM_MEM_PER_GPU",
         ]
+        if "distribution" not in draft.job.get("slurm", {}).get("options", {}):
+            lines.append("unset SLURM_DISTRIBUTION")
     pool.line, pool.is_whole = "\n".join([*lines, body]), True
     hint = "for other targets, set command to what one process runs, and remove framework"
     pool.command_field.warn(f"the script stays whole, on the first node, since {reason}", hint)
