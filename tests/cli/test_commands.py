@@ -196,11 +196,10 @@ def test_help_has_an_example_that_the_command_takes(folder, name):
 
 
 @pytest.mark.parametrize(
-    ("target", "kind", "importable"),
-    [("k8s", "job", True), ("k8s", "trainjob", False), ("sagemaker", "job", False)],
+    ("target", "kind"), [("k8s", "job"), ("k8s", "trainjob"), ("sagemaker", "job")]
 )
-def test_a_manifest_is_sent_to_import_only_if_that_reads_it(folder, target, kind, importable):
+def test_a_manifest_given_as_a_job_is_sent_to_import_which_reads_it(folder, target, kind):
     folder.job(k8s={"kind": kind}, sagemaker=SAGEMAKER)
     folder.write({"job.yaml": next(iter(folder.files(target).values()))})
-    assert ("turn it into a job" in folder.only().hint) == importable
-    assert (folder.cli("import", "job.yaml").status == 0) == importable
+    assert "turn it into a job" in folder.only().hint
+    assert folder.cli("import", "job.yaml").status == 0
