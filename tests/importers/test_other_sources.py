@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from tests.support.folder import SAGEMAKER
 from tests.support.importing import imported, k8s_job
@@ -122,6 +123,53 @@ def test_a_trainjob_takes_its_overrides(folder):
     assert found.job["k8s"] == {"kind": "trainjob", "node_selector": {"a": "b"}}
     assert (found.job["workdir"], bool(found.warned("initializer is left out"))) == ("/w", True)
     assert "--nnodes=3 --nproc_per_node=4" in folder.files("k8s")["manifest.yaml"]
+
+
+def with_runtime(policy, jobs):
+    about = {"apiVersion": "trainer.kubeflow.org/v1alpha1", "metadata": {"name": "sft"}}
+    trainer = {"numNodes": 2, "image": "acme/t:1"}
+    own = {"mlPolicy": policy, "template": {"spec": {"replicatedJobs": jobs}}}
+    return yaml.safe_dump_all(
+        [
+            {
+                **about,
+                "kind": "TrainJob",
+                "spec": {"runtimeRef": {"name": "sft"}, "trainer": trainer},
+            },
+            {**about, "kind": "TrainingRuntime", "spec": own},
+        ]
+    )
+
+
+def replicated(name, command, labels=None, **spec):
+    pod = {"spec": {"containers": [{"name": "node", "command": command.split()}]}}
+    job = {"metadata": {"labels": labels or {}}, "spec": {"template": pod, **spec}}
+    return {"name": name, "template": job}
+
+
+def test_an_mpi_runtimes_command_is_its_launchers(folder):
+    label = {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}
+    jobs = [replicated("launcher", "mpirun python fit.py", label), replicated("node", "sshd -De")]
+    job = imported(folder, with_runtime({"mpi": {"numProcPerNode": 3}}, jobs)).job
+    assert (job["framework"], job["command"], job["nproc_per_node"]) == ("mpi", "python fit.py", 3)
+
+
+def test_a_jax_runtime_and_the_limits_of_its_job(folder):
+    jobs = [replicated("node", "python fit.py", backoffLimit=2, activeDeadlineSeconds=60)]
+    found = imported(folder, with_runtime({"jax": {}}, jobs))
+    assert found.job["framework"] == "jax"
+    assert found.warned("backoffLimit is left out") != found.warned("DeadlineSeconds is left out")
+
+
+def test_the_toolkits_mpi_is_warned_of(folder):
+    values = {"sagemaker_program": "fit.py", "sagemaker_mpi_enabled": "true"}
+    found = imported(folder, json.dumps(REQUEST | {"HyperParameters": values}))
+    assert found.warned("sagemaker_mpi_enabled is left out") == 1
+
+
+def test_an_empty_skypilot_variable_is_a_secret_only_by_a_whole_word(folder):
+    job = imported(folder, "envs: {MAX_TOKENS: null, API_KEY: null}\nrun: python fit.py\n").job
+    assert (job["env"], job["secrets"]) == ({"MAX_TOKENS": "???"}, {"API_KEY": "???"})
 
 
 def with_adapters(adapters, selector):

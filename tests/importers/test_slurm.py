@@ -1,5 +1,8 @@
 """Hand-written batch scripts: their #SBATCH lines, their srun, and what must stay whole."""
 
+import os
+import re
+import subprocess
 import textwrap
 
 import pytest
@@ -156,6 +159,10 @@ def test_a_registrys_image_is_for_every_target(folder):
         "trap save TERM\nsrun python fit.py",
         "echo a > marker\nsrun python fit.py",
         "python fit.py",
+        "srun --gres=gpu:1 python fit.py",
+        "srun python fit.py run-$(date +%s)",
+        "REPORT=$(date +%s)\nsrun python fit.py $REPORT",
+        "RANK=16\nsrun --ntasks-per-node=4 python fit.py --lora-rank $RANK",
     ],
 )
 def test_what_would_mean_something_else_stays_whole(folder, body):
@@ -163,6 +170,101 @@ def test_what_would_mean_something_else_stays_whole(folder, body):
     assert (is_whole(found), found.job["framework"]) == (True, "custom")
     assert found.job["command"].startswith('[ "$NODE_RANK" = 0 ] || exit 0\n')
     assert found.job["command"].endswith(body.replace("${", "\\${"))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "python a.py &\npython b.py\nwait",
+        "python fit.py\nrm -r scratch",
+        "read -r -d '' CMD <<'END'\npython fit.py\nEND\nsrun bash -c \"$CMD\"",
+    ],
+)
+def test_what_setup_cannot_hold_stays_whole_on_one_node(folder, body):
+    assert batch(folder, "-N 1", body).job["command"].endswith(body)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "export REPORT_DIR=runs/$(python3 -c 'print(7)')",
+        "sh first.sh\nexport MODE=late",
+        "unset MODE\nexport MODE=late",
+        'export FLAGS="-O3 -g"',
+        'printf -v NAME run%03d 7\necho "${MODE:=runs}" > /dev/null',
+        "cd /tmp\ncd $SLURM_SUBMIT_DIR",
+        "cd /tmp\ncd /usr",
+    ],
+)
+def test_a_program_finds_what_it_found_under_the_script(folder, body, tmp_path_factory):
+    """The script itself, run by bash, is the reference."""
+    log = tmp_path_factory.mktemp("log") / "seen"
+    show = f'echo "$PWD $REPORT_DIR $MODE $FLAGS $*" >> {log}'
+    folder.write({"first.sh": show.encode(), "fit.sh": show.encode()})
+    body = f"{body}\ntime -p sh {folder / 'fit.sh'} $FLAGS $NAME $MODE"
+    batch(folder, "-N 1", body)
+    [script] = re.findall(
+        r"(?s)<<'END_OF_SCRIPT'\n(.*)END_OF_SCRIPT", *folder.files("slurm").values()
+    )
+    env = {"PATH": os.environ["PATH"], "SLURM_SUBMIT_DIR": str(folder / "")}
+    for code in (body, script):
+        subprocess.run(["bash", "-c", code], cwd=folder / "", env=env, check=True)
+    lines = log.read_text().splitlines()
+    assert lines[: len(lines) // 2] == lines[len(lines) // 2 :] != []
+
+
+@pytest.mark.parametrize(
+    ("lines", "word", "kept"),
+    [
+        ("URL=$(scontrol show hostnames | head -n 1):29500", "$URL", "$MASTER_ADDR:29500"),
+        ("export N=$(scontrol show hostnames | tail -n +2 | wc -l)", "$N", "tail -n +2 | wc -l"),
+        ("export W=$(scontrol show hostnames | tail -n +2 | head -1)", "$W", "tail -n +2"),
+        ("", "bash -c 'python fit.py $(hostname)'", "$(hostname)"),
+        ("export CMD=$(cat command.txt)", 'bash -c "$CMD"', "bash -c"),
+    ],
+)
+def test_what_only_resembles_the_head_node_or_a_script_is_kept(folder, lines, word, kept):
+    program = word if "bash" in word else f"python fit.py {word}"
+    assert kept in batch(folder, TWO_NODES, f"{lines}\nsrun {program}").text
+
+
+def test_a_suffix_for_the_head_node_is_left_out_with_a_warning(folder):
+    body = "export MASTER_ADDR=$(scontrol show hostnames | head -1)-ib0\nsrun python fit.py"
+    assert batch(folder, TWO_NODES, body).warned("MASTER_ADDR names the first node") == 3
+
+
+def test_apptainer_stays_in_the_command_with_its_own_variables(folder):
+    job = batch(folder, "-N 1", "export APPTAINER_BIND=/d\napptainer exec /i/t.sif ls").job
+    assert (job["command"].split()[0], "slurm" in job) == ("apptainer", False)
+
+
+def test_pyxis_in_the_directives_moves_to_srun(folder):
+    options = "--container-image=nvcr.io\\#a/b:1\n--container-mounts=/d:/d --container-writable"
+    job = batch(folder, options, "python fit.py").job
+    assert (job["image"], list(job["mounts"])) == ("nvcr.io/a/b:1", ["D"])
+    assert job["slurm"] == {"container": "pyxis", "srun_args": ["--container-writable"]}
+    assert batch(folder, "-o logs/a#1", "python fit.py").warned("a comment starts at the #") == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "body", "keys"),
+    [
+        ("-N 1", "srun torchrun --nnodes=1:2 fit.py", {"nodes": None}),
+        ("-G 4", "export CUDA_VISIBLE_DEVICES=0\npython fit.py", {"nproc_per_node": 1}),
+        ("-N 2 -n 8", "mpirun python fit.py", {"framework": "mpi", "nproc_per_node": 4}),
+        ("-N 1", "module load cuda\ncd /proj\npython fit.py", {"workdir": "/proj"}),
+    ],
+)
+def test_the_job_has_the_scripts_shape_and_no_warning(folder, options, body, keys):
+    found = batch(folder, options, body)
+    assert ({name: found.job.get(name) for name in keys}, found.warnings) == (keys, [])
+
+
+@pytest.mark.parametrize("container", ["none", "apptainer", "pyxis"])
+def test_dcompiles_own_script_keeps_its_requirements(folder, container):
+    folder.job(requirements=["numpy"], slurm={"container": container})
+    [script] = folder.files("slurm").values()
+    assert imported(folder, script, "job.sbatch").job["requirements"] == ["numpy"]
 
 
 def test_nothing_in_a_script_is_run(folder):

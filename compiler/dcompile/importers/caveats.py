@@ -46,7 +46,8 @@ def _warn_of_a_new_group(draft: JobDraft, base: GroupDraft) -> None:
     # An operator tells the launcher of the other nodes.
     by_operator = draft.has_pods and draft.framework
     if launched:
-        alone = not (launched.spans_nodes or launched.nodes or by_operator)
+        finds_them = draft.has_allocation and launched.framework == "mpi"
+        alone = not (launched.spans_nodes or launched.nodes or by_operator or finds_them)
     else:
         has_ranks = base.env.keys() & {"RANK", "WORLD_SIZE", "MASTER_ADDR", "TF_CONFIG"}
         alone = draft.has_pods and not (by_operator or has_ranks or base.mentions(COMPLETION_INDEX))

@@ -88,6 +88,7 @@ def phrases() -> list[tuple[str, Phrase]]:
     ray = replace(_PROBE, framework="ray")
     head, worker = _launch(ray), _launch(ray, first=1)
     jax = _launch(replace(_PROBE, framework="jax"))
+    wanting = replace(_PROBE, requirements=_WANTED)
     runs = [
         ("node env", capabilities.network.node_env(first).steps)
         for capabilities in _capabilities()
@@ -98,7 +99,7 @@ def phrases() -> list[tuple[str, Phrase]]:
     ]
     runs += [
         *(("fabric", wiring.steps) for wiring in _wirings()),
-        ("requirements", installation(replace(_PROBE, requirements=_WANTED), Packages.IMAGE)),
+        *(("requirements", installation(wanting, where)) for where in Packages),
         *(("secrets", steps) for steps in _fetching()),
         ("restarts", _launch(_PROBE).each),
         ("deepspeed", _launch(replace(_PROBE, sections=config)).before_setup),

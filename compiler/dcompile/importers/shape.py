@@ -7,6 +7,7 @@ from dcompile.diagnostics.wording import counted, listing
 from dcompile.importers.groups import GroupDraft, is_generated
 from dcompile.manifest.draft import Data, JobDraft
 from dcompile.shell.analysis.launcher_line import Launched
+from dcompile.shell.words import text_in
 from dcompile.values import tpus
 
 
@@ -16,7 +17,7 @@ def shape_of(draft: JobDraft, base: GroupDraft, nodes: int) -> Data:
     if launched.nodes:
         stated, most = launched.nodes
         if stated != most and stated <= nodes:
-            least, nodes = stated, most or nodes
+            least, nodes = stated, nodes if draft.has_allocation else most or nodes
         elif most != nodes and not draft.min_nodes:
             message = f"the launcher expects {counted(stated, 'node')}, and the job gets {nodes}"
             base.pool.command_field.warn(message, "nodes follows the platform; check it")
@@ -58,7 +59,9 @@ def _processes(draft: JobDraft, base: GroupDraft, launched: Launched, nodes: int
         message = f"{launched.world} ranks do not spread evenly over {counted(nodes, 'node')}"
         base.pool.command_field.warn(message, "check nodes and nproc_per_node")
     if draft.job["framework"] == "custom":
-        return base.number("NPROC_PER_NODE") or _from_operator(draft)
+        visible = text_in(base.env.get("CUDA_VISIBLE_DEVICES", ()))
+        stated = base.number("NPROC_PER_NODE") or _from_operator(draft)
+        return stated or (min(visible.count(",") + 1, base.gpus) if visible else None)
     if base.run.launched or draft.starts_processes:
         return draft.processes if draft.processes is not None else 1
     return 1

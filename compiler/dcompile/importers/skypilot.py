@@ -120,7 +120,7 @@ def _read_accelerators(field: Field, pool: PoolDraft) -> None:
 
 def _read_variables(root: Field, pool: PoolDraft, draft: JobDraft) -> None:
     for name, value in root["envs"].entries().items():
-        if not value and re.search("TOKEN|KEY|SECRET|PASSWORD", name):
+        if not value and re.search(r"(TOKEN|KEY|SECRET|PASSWORD)(_|\Z)", name):
             draft.set(("secrets", name), MISSING)
         else:
             pool.env[name], pool.env_fields[name] = (value.text() if value else MISSING,), value

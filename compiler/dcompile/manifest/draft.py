@@ -71,6 +71,8 @@ class JobDraft:
     patches: dict[Key, Data] = field(default_factory=dict)
     # Whether the nodes are pods, which form no group unless an operator or the command joins them.
     has_pods: bool = False
+    # Whether the nodes are an allocation, which mpirun finds and no launcher's range enlarges.
+    has_allocation: bool = False
     # Whether the platform takes a command as one line, and not as a shell and its script.
     one_line: bool = False
     # False if something in the target's section stands in for `image`.

@@ -13,6 +13,10 @@ _ASSIGNED = re.compile(r"(?s)(export +|declare +-a +)?([A-Za-z_]\w*)=(.*)")
 _COMMENTS = re.compile(r"(?:[ \t]*(?:#.*)?\n)*[ \t]*")
 _FIRST = re.compile(r"""head +(-n *1|-1)\b|\[0\]|sed +-n +['"]?1p|NR *== *1\b""")
 _COUNT = re.compile(r"wc +-[lw]\b|\$\{#")
+_FILTERS = re.compile(r"\| *(tail|tac|sort|shuf|grep)\b")
+_COMPUTED = re.compile(
+    r'(?s)"?(\$\((?!\().*\)|\$\{[^}]*\}|`.*`)"?(?P<suffix>(?:[\w:./-]|\$\w|\$\{\w+\})*)"?'
+)
 _LOOKS_UP = re.compile(r"\b(getent|nslookup|dig|host|srun|ssh)\b")
 
 
@@ -35,6 +39,10 @@ class Command(NamedTuple):
         found = _ASSIGNED.fullmatch(" ".join(self.words))
         is_one = found and self.words[-1].startswith(f"{found[2]}=")
         return (found[2], found[3]) if found and is_one else None
+
+    def with_value(self, raw: str) -> Command:
+        """Return the assignment with another value."""
+        return self.rewritten(f"{self.text.partition('=')[0]}={raw}")
 
     def rewritten(self, text: str) -> Command:
         """Return another command at the same place in the file."""
@@ -90,17 +98,17 @@ def with_head(commands: Sequence[Command], nodes: str, head: str) -> list[Comman
     for command in commands:
         name, value = command.assignment or ("", "")
         used = mentioned(value.replace("${#", "${"))
-        is_of_list = bool(re.search(nodes, value) or used & lists)
-        is_first = is_of_list and _FIRST.search(value) and re.match(r'"?(\$[({]|`)', value)
-        is_head = (
-            is_first or re.fullmatch(head, value) or (used & heads and _LOOKS_UP.search(value))
-        )
-        exported = "export " * command.text.startswith("export")
-        if is_head:
-            heads.add(name)
-            command = command.rewritten(f"{exported}{name}=$MASTER_ADDR")
-        elif is_of_list and _COUNT.search(value) and not value.startswith("$(("):
-            command = command.rewritten(f"{exported}{name}=$NNODES")
+        is_of_list = bool(re.search(nodes, value) or used & lists) and not _FILTERS.search(value)
+        computed = _COMPUTED.fullmatch(value)
+        is_first = is_of_list and _FIRST.search(value)
+        if re.fullmatch(head, value) or (
+            computed and (is_first or (used & heads and _LOOKS_UP.search(value)))
+        ):
+            suffix = computed["suffix"] if computed else ""
+            heads |= set() if suffix else {name}
+            command = command.with_value(f"${{MASTER_ADDR}}{suffix}" if suffix else "$MASTER_ADDR")
+        elif is_of_list and computed and not computed["suffix"] and _COUNT.search(value):
+            command = command.with_value("$NNODES")
         elif is_of_list:
             lists.add(name)
         if name not in ("MASTER_ADDR", "NNODES", "NODE_RANK") or not _only_copies(command):

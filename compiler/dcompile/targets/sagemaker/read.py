@@ -35,6 +35,7 @@ _USUAL_CHANNEL = {"CompressionType": "None", "RecordWrapperType": "None"}
 _DESCRIBING = ("ContentType", "InputMode")
 _USUAL_SOURCE = {"S3DataType": "S3Prefix", "S3DataDistributionType": "FullyReplicated"}
 _CODE = "/opt/ml/code"
+_BY_MPIRUN = ("sagemaker_mpi_enabled", "sagemaker_distributed_dataparallel_enabled")
 _BY_TORCHRUN = ("sagemaker_torch_distributed_enabled", "sagemaker_pytorch_ddp_enabled")
 
 
@@ -144,6 +145,9 @@ def _of_the_toolkit(root: Field, pool: PoolDraft, draft: JobDraft) -> list[str]:
     _read_code(values.get("sagemaker_submit_directory", _CODE), pool, draft)
     if any(values.get(name) == "True" for name in _BY_TORCHRUN):
         draft.framework, draft.starts_processes, draft.processes = "pytorch", True, 0
+    elif by_mpi := [name for name in _BY_MPIRUN if values.get(name) == "True"]:
+        message = f"{by_mpi[0]} is left out, so each node starts one process and no mpirun"
+        field.warn(message, "set framework to pytorch, or use another target for mpi")
     elif pool.replicas > 1:
         field.warn(
             "the nodes get no SM_HOSTS", "use $NODE_RANK and $MASTER_ADDR, or another framework"

@@ -55,8 +55,9 @@ def read_trainjob(spec: Field, draft: JobDraft, runtime: Node | None) -> None:
     nodes = trainer["numNodes"].number(policy["numNodes"].number(1))
     pool = read_pod("node", nodes, trainer or spec, Field(template, ("pod",), spec.log), draft)
     draft.pools.append(pool)
-    processes = trainer["numProcPerNode"] or policy["torch"]["numProcPerNode"]
-    draft.framework = "mpi" if policy["mpi"] else "pytorch"
+    kind = next((name for name in ("mpi", "jax") if name in policy.entries()), "torch")
+    processes = trainer["numProcPerNode"] or policy[kind]["numProcPerNode"]
+    draft.framework = "pytorch" if kind == "torch" else kind
     draft.processes = processes.number() if processes.text().isdecimal() else 0
     restarts = own["template"]["spec"]["failurePolicy"]["maxRestarts"].number()
     draft.set(("max_restarts",), restarts)
@@ -73,14 +74,20 @@ def read_trainjob(spec: Field, draft: JobDraft, runtime: Node | None) -> None:
 
 def _template(jobset: Field) -> tuple[str, Node] | None:
     """Return the name of the runtime's job that trains, and its pods' template."""
-    found = None
-    for item in jobset["replicatedJobs"].items():
-        name, template = item["name"].peek(), item["template"]
-        if name in ("node", "trainer") or template["metadata"]["labels"][_STEP].peek() == "trainer":
-            found = name, template["spec"]["template"].required().node
-        else:
-            item.warn(f"the runtime's {name} is left out", "move its work to setup")
-    return found
+    items = jobset["replicatedJobs"].items()
+    # Under MPI, the launcher has the label and the command, and the job named node only has sshd.
+    labelled = (i for i in items if i["template"]["metadata"]["labels"][_STEP].peek() == "trainer")
+    named = (item for item in items if item["name"].peek() in ("node", "trainer"))
+    trains = next(labelled, None) or next(named, None)
+    for item in (each for each in items if each is not trains):
+        item.warn(f"the runtime's {item['name'].peek()} is left out", "move its work to setup")
+    if not trains:
+        return None
+    job = trains["template"]["spec"]
+    for name, key in (("backoffLimit", "max_restarts"), ("activeDeadlineSeconds", "timeout")):
+        if job[name].number():
+            job[name].warn(f"the runtime's {name} is left out", f"set {key}")
+    return trains["name"].peek(), job["template"].required().node
 
 
 def _overrides(spec: Field, role: str) -> list[Node]:

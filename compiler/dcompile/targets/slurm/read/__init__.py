@@ -12,6 +12,7 @@ from dcompile.manifest.fields import Field, ReadLog
 from dcompile.targets.slurm.read.directives import read_directives
 from dcompile.targets.slurm.read.own import read_own
 from dcompile.targets.slurm.read.script import read_script
+from dcompile.targets.slurm.read.step import place_batch_container
 
 READS = "a Slurm batch script"
 
@@ -27,10 +28,12 @@ def read_text(source: Source, log: ReadLog) -> JobDraft:
         raise refusal("not-importable", source.start(), message, hint)
     root = Field(Node(None, source.start()), (), log)
     draft = JobDraft("slurm", root, {"name": name_of_file(source)}, framework="custom")
+    draft.has_allocation = True
     pool = PoolDraft("node", 1, root, root)
     draft.pools.append(pool)
     allocation = read_directives(source, pool, draft)
     if not (log.may_be_ours and read_own(source, allocation, pool, draft)):
         read_script(source, allocation, pool, draft)
+        place_batch_container(pool, draft)
     draft.needs_image = bool(pool.image)
     return draft

@@ -77,6 +77,8 @@ def _directives(source: Source, log: ReadLog) -> Iterator[tuple[str, Field]]:
             raise refusal(
                 "not-importable", place, "this line has a quote that is never closed"
             ) from None
+        if words and re.search(rf"{re.escape(words[-1])}#", line):
+            whole.warn("a comment starts at the # in this value, as for sbatch", "quote the value")
         options, end = split_options(words, OF_SBATCH)
         if words[end:] and words[end] in ("hetjob", "packjob", ":"):
             message, hint = (

@@ -12,6 +12,7 @@ from dcompile.shell.words import Var
 
 # These are exported already, so an assignment reaches the program too.
 _INHERITED = {"HOME", "PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "TMPDIR", "CUDA_VISIBLE_DEVICES"}
+_OF_A_COMMAND = re.compile(r"(?i)cmd|command|launch|args|run|script|program|options|params")
 _ARRAY = re.compile(r'"?\$\{(\w+)\[[@*]\]\}"?')
 
 
@@ -26,6 +27,7 @@ class Expander:
             name
             for name, value in self._variables.values.items()
             if re.match(r"\s*\S+\s+\S", "".join(p if isinstance(p, str) else "x" for p in value))
+            and _OF_A_COMMAND.search(name)
             and name in self._reached(words)
         }
         run = [each for command in self.unexported(before) for each in command.run]
@@ -81,6 +83,9 @@ class Expander:
         if word is None:
             return None
         parts = self._variables.resolved(word)
+        # The second shell reads such a value as code, and the first would only split it.
+        if parts and isinstance(parts[0], Var):
+            return None
         script = "".join(p if isinstance(p, str) else f"${{{p.name}}}" for p in parts).strip()
         # In a job, each ${ needs a backslash.
         return re.sub(r"\$\{(\w+)\}(?!\w)", r"$\1", script) if "'" not in script else script

@@ -21,6 +21,8 @@ _HARMLESS = frozenset(
     mamba micromamba mkdir ml module nvcc nvidia-smi printenv printf pwd set shopt source spack test
     true ulimit umask unset which""".split()
 )
+_RUN_ID = re.compile(r"--rdzv[-_]id[= ]\S+")
+_FOR_APPTAINER = re.compile(r"\b(SINGULARITY|APPTAINER)\w*=|\bPATH=.*(singularity|apptainer)")
 _WRITES = re.compile(r"(?<![2&])>+ *(?!/dev/null|&)[^>\s]")
 
 
@@ -35,17 +37,55 @@ def check_safety(before: Sequence[Command], step: Step, nodes: int) -> list[tupl
         raise Unsafe("its srun starts a launcher several times on each node")
     if step.tasks > 1 and not (step.mpi or is_python):
         raise Unsafe("its srun starts a program other than Python several times on each node")
-    if any(re.search(r"\b(srun|sbatch|trap)\b", command.text) for command in before):
-        raise Unsafe("it has more than one step, or a trap")
-    if step.runtime and any("scontrol" in command.text for command in before):
-        raise Unsafe("its scontrol would run inside the container")
+    _check_setup(before, step)
+    if not any(map(_trains, commands)) and any(
+        _trains(each)
+        for command in before
+        for each in read_shell(command.text).commands
+        if not command.assignment
+    ):
+        raise Unsafe("it goes on after the last program that may train")
+    for name, value in (command.assignment or ("", "") for command in before):
+        is_its_own = name in ("RANK", "LOCAL_RANK") and "$" not in value
+        if is_its_own and step.tasks > 1 and name in mentioned(line):
+            raise Unsafe(f"it has a {name} of its own, which torchrun would replace")
     if nodes > 1:
         _check_values(before, line)
     return list(_effects(before, step)) if nodes > 1 or step.runtime else []
 
 
+def _check_setup(before: Sequence[Command], step: Step) -> None:
+    if any(re.search(r"\b(srun|sbatch|trap)\b", command.text) for command in before):
+        raise Unsafe("it has more than one step, or a trap")
+    if step.runtime == "apptainer" and any(_FOR_APPTAINER.search(c.text) for c in before):
+        raise Unsafe("it sets Apptainer's own variables")
+    # It fails at the end of its input, which would end a job's setup.
+    if any(re.match(r"(IFS=\S* +)?read\b", command.text) for command in before):
+        raise Unsafe("it reads text into a variable")
+    if step.runtime and any("scontrol" in command.text for command in before):
+        raise Unsafe("its scontrol would run inside the container")
+
+
+def check_words(program: Sequence[str]) -> None:
+    """Raise Unsafe if the batch script computes, once for all tasks, a word that may differ."""
+    line = re.sub(r"""\\.|("(?:\\.|[^"\\])*")|'[^']*'""", r"\1", " ".join(program))
+    if DIFFERS.search(_RUN_ID.sub("", line.replace("\\$", ""))):
+        raise Unsafe("a value on its srun's line would differ from task to task")
+
+
+def programs_in(code: str) -> set[str]:
+    """Return the programs that the code runs, other than those that only prepare a shell."""
+    called = (words[0] for words in read_shell(code).commands)
+    return {name for name in called if not ASSIGNMENT.match(name)} - _HARMLESS
+
+
+def _trains(words: Sequence[str]) -> bool:
+    is_script = any(word.endswith((".py", ".sh")) for word in words[:4])
+    return bool(launcher_in(words)) or (is_script and words[0] not in _HARMLESS)
+
+
 def _check_values(before: Sequence[Command], line: str) -> None:
-    needed = mentioned(re.sub(r"--rdzv[-_]id[= ]\S+", "", line))
+    needed = mentioned(_RUN_ID.sub("", line))
     for command in reversed(before):
         names = set(re.findall(r"\b(\w+)=", command.text))
         if "export" in command.text or names & needed or not names:
@@ -56,8 +96,7 @@ def _check_values(before: Sequence[Command], line: str) -> None:
 
 def _effects(before: Sequence[Command], step: Step) -> Iterator[tuple[Command, str]]:
     for command in before:
-        called = (words[0] for words in read_shell(command.text).commands)
-        programs = {name for name in called if not ASSIGNMENT.match(name)} - _HARMLESS
+        programs = programs_in(command.text)
         if programs and programs <= {"pip", "pip3"} and not step.runtime:
             yield command, "this ran once, and in setup it runs on every node"
         elif programs or (_WRITES.search(command.text) and not command.assignment):

@@ -24,7 +24,7 @@ from dcompile.shell.parse import ASSIGNMENT, read_shell
 from dcompile.shell.words import RESERVED, text_in
 from dcompile.targets.slurm.read.directives import Allocation
 from dcompile.targets.slurm.read.expand import Expander
-from dcompile.targets.slurm.read.safety import DIFFERS, check_safety
+from dcompile.targets.slurm.read.safety import DIFFERS, check_safety, check_words, programs_in
 from dcompile.targets.slurm.read.step import Step, Unsafe, place_step, read_step
 
 _NODES = r"scontrol +show +hostname|nodeset +-e"
@@ -33,13 +33,17 @@ _HEAD = (
     r"|\$\{?(HOSTNAME|SLURMD_NODENAME|SLURM_LAUNCH_NODE_IPADDR)\}?)\1"
 )
 _INLINE_HEAD = re.compile(
-    r"\$\((?:scontrol +show +hostnames?[^|)]*\| *head +(?:-n *1|-1) *|hostname(?: +-[\w-]+)?)\)"
+    r"(?<!\\)\$\("
+    r"(?:scontrol +show +hostnames?[^|)]*\| *head +(?:-n *1|-1) *|hostname(?: +-[\w-]+)?)\)"
 )
 _ONLY_PRINTS = re.compile(
-    r"(echo|printf|date|pwd|hostname|clear)\b[^>|&]*|set( +[-+][euxv]*(o +\w+)?)+"
+    r"(?!.*:=)(echo|printf(?! +-v)|date|pwd|hostname|clear)\b[^>|&]*|set( +[-+][euxv]*(o +\w+)?)+"
 )
+_PORT = re.compile(r"(?i)((master|main|head|rdzv|dist|coordinator)\w*_)?port")
 _ENDS = re.compile(r"wait|exit( +\$\?)?|(conda +)?deactivate")
 _OF_THE_HOST = re.compile(r"(module|ml|spack|source|\.|conda|mamba|micromamba|eval)\s")
+# These do the same in any folder.
+_LOADS = re.compile(r"(module|ml) (?!use)[\w ./-]+|(conda|mamba|micromamba) activate [\w-]+")
 # Lines of setup, and the variables that they often set. A later export must stay after them.
 _SET_BY = {
     _OF_THE_HOST.pattern: r".*(PATH|_HOME|_ROOT)|CC|CXX",
@@ -118,6 +122,7 @@ class _Splitter:
     draft: JobDraft
     takes_apptainer: bool
     notes: list[tuple[Command, str]] = field(default_factory=list)
+    folder: str = ""  # that the script enters before anything depends on it
 
     def line_of(self, command: Command) -> Field:
         return _line(self.source, self.text, command.start, self.draft)
@@ -126,6 +131,8 @@ class _Splitter:
         commands = top_level(self.text)
         if commands is None:
             raise Unsafe("it is not plain shell code")
+        if any(each.run[-1].operator == "&" for each in commands):
+            raise Unsafe("it starts a program in the background")
         commands = [each for each in commands if not _ONLY_PRINTS.fullmatch(each.text)] or commands
         while len(commands) > 1 and _ENDS.fullmatch(commands[-1].text):
             commands.pop()
@@ -147,13 +154,17 @@ class _Splitter:
 
     def without_ports(self, before: Sequence[Command]) -> Iterator[Command]:
         """Give the script dcompile's port, on which all nodes agree, for one that it draws."""
+        has_moved = False
         for command in before:
             name, value = command.assignment or ("", "")
-            if re.fullmatch(r'cd +"?\$\{?SLURM_SUBMIT_DIR\}?"?', command.text):
+            if not has_moved and re.fullmatch(r'cd +"?\$\{?SLURM_SUBMIT_DIR\}?"?', command.text):
                 continue  # where a job starts anyway
+            has_moved |= bool(re.search(r"\b(cd|pushd)\b", command.text))
+            if name == "MASTER_ADDR" and self.allocation.nodes > 1:
+                self.notes.append((command, "this is left out: MASTER_ADDR names the first node"))
             if name not in ("MASTER_ADDR", "MASTER_PORT"):
-                is_drawn = re.search("(?i)port", name) and DIFFERS.search(value)
-                yield command.rewritten(f"{name}=$MASTER_PORT") if is_drawn else command
+                is_drawn = _PORT.fullmatch(name) and DIFFERS.search(value)
+                yield command.with_value("$MASTER_PORT") if is_drawn else command
 
     def step(self, before: list[Command], last: Command) -> tuple[Step, list[Command]]:
         """Return the step that trains, and the commands that it still needs."""
@@ -169,13 +180,16 @@ class _Splitter:
         if is_logged:
             self.notes.append((last, "tee is left out, and the output goes to the job's log alone"))
         expander = Expander(before, first.words)
-        words = [_INLINE_HEAD.sub("${MASTER_ADDR}", word) for word in expander.words]
-        while words and (ASSIGNMENT.match(words[0]) or words[0] in ("time", "exec")):
+        # In single quotes, it is each node that asks for its name.
+        words = [w if "'" in w else _INLINE_HEAD.sub("${MASTER_ADDR}", w) for w in expander.words]
+        while words and (ASSIGNMENT.match(words[0]) or words[0] in ("time", "-p", "exec")):
             word = words.pop(0)
             before = [*before, last.rewritten(f"export {word}")] if "=" in word else before
         step = self.started(words, [*map(expander.text, words)])
         if expander.may_be_options(step.program[0]):
             raise Unsafe("its srun may get options from a variable")
+        if step.tasks * self.allocation.nodes > 1:
+            check_words(step.program)
         if script := expander.script_of(step.program):
             step.program = [script]
         if step.tasks == 1:
@@ -193,6 +207,8 @@ class _Splitter:
             step = read_step(words[1:], texts[1:], self.allocation, self.takes_apptainer)
             if "$" in str((step.options, step.image, step.binds, step.workdir)):
                 raise Unsafe("its srun has an option whose value is computed")
+            if step.gpus not in (None, self.allocation.gpus):
+                raise Unsafe("its srun asks for other GPUs than the job does")
             return step
         if not words or "srun" in texts or texts[0].startswith("$"):
             raise Unsafe("it does not end with one plain srun")
@@ -213,6 +229,7 @@ class _Splitter:
         }
         if shared := sorted((local & mentioned(pool.line)) - {*RESERVED}):
             pool.setup.append(f"export {' '.join(shared)}")
+        step.workdir = step.workdir or self.folder
         place_step(step, pool, draft, {})
         draft.processes = step.tasks if step.tasks > 1 else None
         if launcher_in(step.program) in _MPI:
@@ -238,7 +255,7 @@ class _Splitter:
             re.match(lines, line) and re.fullmatch(names, name)
             for lines, names in _SET_BY.items()
             for line in pool.setup
-        )
+        ) or any(programs_in(line) or name in re.findall(r"\w+", line) for line in pool.setup)
         # What dcompile sets itself is judged with the other platforms' variables.
         is_ours = name in RESERVED
         if is_ours and not pair and (step.tasks > 1 or name in ("NNODES", "NODE_RANK")):
@@ -248,14 +265,16 @@ class _Splitter:
             self.line_of(command).warn("this is left out: it ran outside the container", hint)
         elif pair and (is_ours or (text_in(pair[1]) is not None and not (is_repeated or is_late))):
             pool.env[name], pool.env_fields[name] = pair[1], self.line_of(command)
-        elif command.words[:1] == ("cd",) and not pool.setup and _is_absolute(command.words[1:]):
-            step.workdir = step.workdir or plain_text(command.words[1]) or ""
+        elif _enters_a_folder(command) and all(map(_LOADS.fullmatch, pool.setup)):
+            self.folder = plain_text(command.words[1]) or ""
         else:
             pool.setup.append(command.text)
 
 
-def _is_absolute(words: Sequence[str]) -> bool:
-    return len(words) == 1 and (plain_text(words[0]) or "").startswith("/")
+def _enters_a_folder(command: Command) -> bool:
+    """Return whether the command is a `cd` to an absolute path."""
+    words = command.words
+    return len(words) == 2 and words[0] == "cd" and (plain_text(words[1]) or "").startswith("/")
 
 
 def _is_on_the_host(command: Command, step: Step) -> bool:

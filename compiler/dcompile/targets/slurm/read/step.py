@@ -31,6 +31,7 @@ class Step:
     binds: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     mpi: str | None = None
+    gpus: int | None = None  # on each node, if srun states them
     options: Options = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -43,6 +44,7 @@ def read_step(
     if end == len(words) or ":" in texts[end:]:
         raise Unsafe("its srun has no single program")
     step = Step(_tasks(options, allocation), list(words[end:]))
+    _read_resources(step, options, allocation)
     for name in _IMPLIED:
         options.pop(name, None)
     if options.get("export") == "ALL":
@@ -52,10 +54,8 @@ def read_step(
         dropped = [name for name in _FOR_EACH_TASK if options.pop(name, None) is not None]
         step.notes += (f"srun's --{name} is left out, as its tasks change" for name in dropped)
         options.pop("mpi", None)
-    if image := options.pop("container-image", None):
-        step.runtime, step.image = "pyxis", image.removeprefix("docker://").replace("#", "/")
-        step.workdir = options.pop("container-workdir", None) or ""
-        step.binds = [*filter(None, (options.pop("container-mounts", None) or "").split(","))]
+    if options.get("container-image"):
+        _read_pyxis(step, options)
     elif takes_apptainer:
         _read_apptainer(step, texts[end:])
     if step.runtime and re.fullmatch(r"[^/].*\.(sqsh|sif|simg)", step.image):
@@ -78,6 +78,23 @@ def _tasks(options: Options, allocation: Allocation) -> int:
     if counts["nodes"] not in (0, nodes) or is_uneven or options.keys() & {"nodelist", "relative"}:
         raise Unsafe("its srun uses only some of the nodes")
     return each or total // nodes or allocation.tasks
+
+
+def _read_resources(step: Step, options: Options, allocation: Allocation) -> None:
+    for name, nodes in (("gres", 1), ("gpus-per-node", 1), ("gpus", allocation.nodes)):
+        if found := re.search(r"(?:\A|gpu:(?:[\w.-]+:)?)([0-9]{1,6})\b", options.get(name) or ""):
+            step.gpus = int(found[1]) // nodes
+    cpus = options.get("cpus-per-task") or ""
+    allocated = allocation.tasks * allocation.cpus_per_task
+    if re.fullmatch("[0-9]{1,6}", cpus) and int(cpus) * step.tasks != allocated:
+        step.notes.append("srun's --cpus-per-task is left out, and the job's CPUs apply")
+
+
+def _read_pyxis(step: Step, options: Options) -> None:
+    image = options.pop("container-image") or ""
+    step.runtime, step.image = "pyxis", image.removeprefix("docker://").replace("#", "/")
+    step.workdir = options.pop("container-workdir", None) or ""
+    step.binds = [*filter(None, (options.pop("container-mounts", None) or "").split(","))]
 
 
 def _read_apptainer(step: Step, texts: Sequence[str]) -> None:
@@ -125,4 +142,20 @@ def place_step(step: Step, pool: PoolDraft, draft: JobDraft, names: dict[str, st
         draft.set(("mounts", variable), mount | ({} if folder == source else {"path": folder}))
         draft.folders[variable] = folder
     words = [f"--{name}" + (f"={value}" if value else "") for name, value in step.options.items()]
-    draft.set(("slurm", "srun_args"), words)
+    draft.set(("slurm", "srun_args"), [*draft.job.get("slurm", {}).get("srun_args", []), *words])
+
+
+def place_batch_container(pool: PoolDraft, draft: JobDraft) -> None:
+    """Move pyxis's options from #SBATCH to srun, since dcompile's batch script needs the host."""
+    options = draft.job.get("slurm", {}).get("options", {})
+    if "container-image" not in options:
+        return
+    names = [name for name in options if name.startswith(("container-", "no-container-"))]
+    step = Step(1, [])
+    step.options = {name: None if options[name] is True else options[name] for name in names}
+    _read_pyxis(step, step.options)
+    step.workdir = draft.job.get("workdir") or step.workdir
+    for name in names:
+        del options[name]
+    if not pool.image:
+        place_step(step, pool, draft, {})
