@@ -263,5 +263,7 @@ def test_a_shell_gets_its_terminal_back_after_ctrl_z(folder):
         shell.type("hello\r")
         shell.until("got hello")
         shell.until("finished")
+        # Until the prompt is back, the run takes what is typed.
+        shell.until("ready>", 3)
         shell.type("exit\r")
         assert shell.end() == 0
