@@ -73,7 +73,7 @@ def test_every_framework_passes_a_test_submission(folder):
     subprocess.run([shellcheck, "--severity=warning", *scripts], check=True)
     compiled(folder, "unfit", resources={"gpu": 8})
     out = run(folder, 'for f in *.sbatch; do sbatch --test-only "$f" || echo "$f"; done')
-    assert (len(scripts), out) == (18, "unfit.sbatch\n")
+    assert (len(scripts), out) == (3 * len(FRAMEWORKS), "unfit.sbatch\n")
 
 
 def test_slurm_reads_the_needs_and_the_options_as_meant(folder):
