@@ -4,7 +4,7 @@ import loky
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.folder import NO_SPINNING, Folder
+from tests.support.folder import NO_SPINNING, PROGRAMS, Folder
 
 os.environ.update(NO_SPINNING)
 
@@ -42,6 +42,16 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("DCOMPILE_DEBUG", "1")
     return Folder(work)
+
+
+@pytest.fixture
+def safe_exits(tmp_path, monkeypatch):
+    """Fails the test if a rank exits in a way that gloo's threads abort now and then."""
+    exits = tmp_path / "exits"
+    monkeypatch.setenv("PYTHONPATH", str(PROGRAMS / "gloo_site"), prepend=os.pathsep)
+    monkeypatch.setenv("GLOO_SITE_EXITS", str(exits))
+    yield
+    assert set(exits.read_text().splitlines()) == {"safe"}
 
 
 @pytest.fixture(autouse=True)

@@ -34,7 +34,7 @@ def test_it_passes_a_strict_check(example, target, cluster, wiring):
 
 
 @pytest.mark.processes
-def test_it_trains_on_cpus_and_resumes_at_another_size(example):
+def test_it_trains_on_cpus_and_resumes_at_another_size(example, safe_exits):
     first = example.spawn("run", "job.yaml", "resources.gpu=0", "nodes=2", "args.epochs=1")
     assert "rank 0 holds 36,581 of 73,162 parameters" in first.out, first.err
     second = example.spawn("run", "job.yaml", "resources.gpu=0", "nodes=1", "args.epochs=6")

@@ -1,6 +1,7 @@
 """Teach a linear classifier the sign of a point's sum, with accelerate."""
 
 import argparse
+import time
 
 import torch
 from accelerate import Accelerator
@@ -33,6 +34,7 @@ def main():
     if accelerator.is_main_process:
         print(f"accuracy {accuracy:.3f} with {accelerator.num_processes} processes")
     accelerator.end_training()
+    time.sleep(1)  # gloo's threads abort Python if it exits before they release their tensors
 
 
 if __name__ == "__main__":

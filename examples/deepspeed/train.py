@@ -9,6 +9,7 @@ import argparse
 import os
 import signal
 import threading
+import time
 from pathlib import Path
 
 import deepspeed
@@ -116,9 +117,9 @@ def run(args: argparse.Namespace) -> int:
 
 def main() -> int:
     status = run(parse_args())
-    # gloo aborts if its threads are still releasing the last tensor when Python exits.
     dist.barrier()
     dist.destroy_process_group()
+    time.sleep(1)  # gloo's threads abort Python if it exits before they release their tensors
     return status
 
 

@@ -9,6 +9,7 @@ import os
 import shutil
 import signal
 import threading
+import time
 from pathlib import Path
 
 import torch
@@ -130,6 +131,7 @@ def main() -> int:
     status = train(args, device)
     dist.barrier()
     dist.destroy_process_group()
+    time.sleep(1)  # gloo's threads abort Python if it exits before they release their tensors
     return status
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import time
 
 import lightning
 import torch
@@ -47,6 +48,7 @@ def main():
     if trainer.is_global_zero:
         accuracy = (model.cpu().layer(points[:256]).argmax(1) == labels[:256]).float().mean()
         print(f"accuracy {accuracy:.3f} with {trainer.world_size} processes")
+    time.sleep(1)  # gloo's threads abort Python if it exits before they release their tensors
 
 
 if __name__ == "__main__":

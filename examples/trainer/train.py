@@ -1,5 +1,7 @@
 """Teach a tiny BERT whether a sequence holds the token 1, with the Hugging Face Trainer."""
 
+import time
+
 import torch
 from transformers import (
     BertConfig,
@@ -42,6 +44,7 @@ def main():
     if trainer.is_world_process_zero():
         print(f"accuracy {accuracy:.3f} with {args.world_size} processes")
     trainer.accelerator.end_training()
+    time.sleep(1)  # gloo's threads abort Python if it exits before they release their tensors
 
 
 if __name__ == "__main__":

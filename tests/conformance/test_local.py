@@ -43,6 +43,8 @@ def test_the_example_finishes(folder, request, name, module):
     need_module(module, INSTALL)
     if name == "ray":
         request.getfixturevalue("patient_ray")
+    if name == "deepspeed":
+        request.getfixturevalue("safe_exits")
     shutil.copytree(ROOT / "examples" / name, name, ignore=shutil.ignore_patterns("checkpoints"))
     done = run_on_two_cpus(f"{name}/job.yaml")
     assert done.returncode == 0, done.stderr
@@ -64,7 +66,7 @@ def assert_two_processes_learnt(output):
         if (name, where) != ("lightning", "local")
     ],
 )
-def test_a_recipe_forms_one_group_of_two(folder, name, where):
+def test_a_recipe_forms_one_group_of_two(folder, safe_exits, name, where):
     need_module(RECIPES[name], INSTALL)
     shutil.copytree(ROOT / "examples" / name, name, ignore=shutil.ignore_patterns("checkpoints"))
     done = run_on_two_cpus(f"{name}/job.yaml", "--strict", *(["--as", "k8s"] * (where == "k8s")))
@@ -72,7 +74,7 @@ def test_a_recipe_forms_one_group_of_two(folder, name, where):
     assert_two_processes_learnt(done.stdout)
 
 
-def test_lightning_forms_one_group_of_two_and_its_bar_redraws_on_a_terminal(folder):
+def test_lightning_forms_one_group_of_two_and_its_bar_redraws_on_a_terminal(folder, safe_exits):
     need_module("lightning", INSTALL)
     shutil.copytree(ROOT / "examples/lightning", folder.path, dirs_exist_ok=True)
     with run_on_a_terminal("--strict") as run:

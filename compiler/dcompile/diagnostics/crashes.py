@@ -15,6 +15,8 @@ _PEER_LOST = re.compile(
 _CUDA_MEMORY = re.compile(
     r"(CUDA|HIP)( error:)? out of memory|CUBLAS_STATUS_ALLOC_FAILED|OOM when allocating"
 )
+# What C++ prints when Python's exit ends a thread that waits for the GIL.
+_THREAD_ENDED = "terminate called without an active exception"
 ERROR_LINE = re.compile(r"(?m)^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception)\b.*)")
 _ROOT_CAUSE = re.compile(r"Root Cause.*?rank +: (\d+).*?exitcode +: (-?\d+)", re.DOTALL)
 # Where torchrun's own report begins, which would hide the traceback of the rank that failed.
@@ -51,6 +53,11 @@ def describe_crash(label: str, status: int, tail: str) -> str:
         )
     if errors and "was killed" not in parts[-1]:
         parts.append(masked(errors[-1][:1000])[:300])
+    elif "SIGABRT" in parts[-1] and _THREAD_ENDED in output[-1000:]:
+        parts.append(
+            "if it had finished on CPUs, Python exited before gloo's threads were idle;"
+            " end the program with time.sleep(1)"
+        )
     return ": ".join(parts)
 
 
