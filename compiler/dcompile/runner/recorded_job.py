@@ -81,5 +81,5 @@ def _scalar(text: str, is_plain: bool) -> yaml.Node:
     """Return text as it was written, since quotes decide whether `true` is a switch."""
     if not is_plain:
         return yaml.ScalarNode(f"{_CORE}str", text, style='"')
-    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False))
     return yaml.ScalarNode(tag, text)
