@@ -8,7 +8,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,6 +19,7 @@ from dcompile.remote.requests import Requests
 from dcompile.submission.jobs import State, Status
 from tests.support.folder import wait_for
 from tests.support.matrix import PLACES, frameworks_on, plain, target_of
+from tests.support.runs import is_alive
 from tests.support.stand_in_client import StandInClient
 
 SUBMIT = ("submit", "job.yaml", "--target", "k8s")
@@ -74,9 +74,7 @@ def test_a_job_whose_answer_is_lost_is_found(folder, platform, fault):
     assert len(platform.jobs) == 1
     if fault == "hangs":
         child = int((platform.folder / "child").read_text())
-        wait_for(
-            lambda: not psutil.pid_exists(child) or psutil.Process(child).status() == "zombie", 20
-        )
+        wait_for(lambda: not is_alive(child), 20)
 
 
 def test_a_refused_job_is_recorded_and_keeps_its_id(folder, platform):

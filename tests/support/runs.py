@@ -1,4 +1,4 @@
-"""Follow a `dcompile run` while it lives."""
+"""Follow a `dcompile run`, or another process, while it lives."""
 
 import contextlib
 import os
@@ -8,6 +8,13 @@ import uuid
 import psutil
 
 from tests.support.folder import DCOMPILE, PATIENCE, wait_for
+
+
+def is_alive(pid):
+    """An orphan keeps its id until it is reaped, but loses its command line as it exits."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return bool(psutil.Process(pid).cmdline())
+    return False
 
 
 def marked_processes(mark):

@@ -1,12 +1,11 @@
-import contextlib
 import signal
 import subprocess
 
-import psutil
 import pytest
 
 from tests.support.folder import PROGRAMS, active_environment, wait_for
 from tests.support.platforms import hostfile, run_on
+from tests.support.runs import is_alive
 from tests.support.vendors import parse_hostfile
 
 SLEEP = "echo $$ >pid-$NODE_RANK.tmp && mv pid-$NODE_RANK.tmp pid-$NODE_RANK && exec sleep 300"
@@ -54,13 +53,6 @@ def launch(folder, **keys):
     )
 
 
-def is_alive(pid):
-    """An orphan stays a zombie if an earlier local run has made this process a subreaper."""
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False
-
-
 def pids(folder, count):
     wait_for(lambda: all((folder / f"pid-{rank}").exists() for rank in range(count)))
     return [int((folder / f"pid-{rank}").read_text()) for rank in range(count)]
@@ -81,7 +73,7 @@ def test_one_failing_host_ends_the_others(folder):
     process = launch(folder, command=fail + SLEEP)()
     assert "b failed with status 7" in process.communicate(timeout=60)[1]
     assert process.returncode == 7
-    assert not psutil.pid_exists(*pids(folder, 1))
+    assert not is_alive(*pids(folder, 1))
 
 
 @pytest.mark.processes
@@ -96,6 +88,7 @@ def test_timeout(folder):
 def test_nothing_outlives_the_script(folder, number):
     process = launch(folder)()
     started = pids(folder, 2)
+    assert wait_for(lambda: all(map(is_alive, started)))
     process.send_signal(number)
     process.wait(60)
     assert wait_for(lambda: not any(map(is_alive, started)), 20)
