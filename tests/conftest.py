@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 from tests.support.folder import NO_SPINNING, PROGRAMS, Folder
 
 os.environ.update(NO_SPINNING)
+# Many images set this, and it would hide output that is late or out of order for other users.
+os.environ.pop("PYTHONUNBUFFERED", None)
 
 # HYPOTHESIS_PROFILE=search looks for new failures; the default run is the same every time.
 _COMMON = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}

@@ -116,7 +116,10 @@ def _stand_in_for_closed_streams() -> None:
 
 def _same_bytes_everywhere() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+        # Line buffering keeps stdout and stderr in order where they share a pipe, as in a CI log.
+        sys.stdout.reconfigure(
+            encoding="utf-8", errors="backslashreplace", newline="\n", line_buffering=True
+        )
 
 
 def _bug(error: Exception) -> int:
